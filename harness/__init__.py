@@ -1,0 +1,1 @@
+"""Reproducibility and regression checks for PyTorch training."""

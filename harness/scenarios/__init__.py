@@ -1,0 +1,1 @@
+"""The five built-in scenarios: training scripts, their declarations and their data."""

@@ -1,0 +1,1 @@
+"""Ordinary training scripts. None of them knows that it is being checked."""

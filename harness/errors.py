@@ -11,3 +11,11 @@ class UsageError(HarnessError):
 
 class DataError(HarnessError):
     """A scenario's data set is missing or damaged."""
+
+
+class TraceError(HarnessError):
+    """A folder holds no trace that this version can read."""
+
+
+class NoVerdict(HarnessError):
+    """A run gave too little evidence to judge. The checks turn this into `inconclusive`."""

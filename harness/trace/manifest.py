@@ -1,0 +1,62 @@
+"""The launcher's account of a run: the command, its environment and how it ended."""
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from ..errors import TraceError
+from .frames import FORMAT, check_format
+
+Ending = Literal["running", "exited", "crashed", "stopped", "timed out"]
+
+# Traces get shared, so only variables that bear on the numbers are recorded.
+_VARIABLES = (
+    "ATEN_CPU_CAPABILITY",
+    "CUBLAS_WORKSPACE_CONFIG",
+    "CUDA_VISIBLE_DEVICES",
+    "MKL_CBWR",
+    "MKL_NUM_THREADS",
+    "NVIDIA_TF32_OVERRIDE",
+    "OMP_NUM_THREADS",
+    "PYTHONHASHSEED",
+    "TORCHDYNAMO_DISABLE",
+)
+
+
+def listed_variables(environment: Mapping[str, str] = os.environ) -> dict[str, str]:
+    return {name: environment[name] for name in _VARIABLES if name in environment}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Manifest:
+    command: list[str]
+    cwd: str
+    variables: dict[str, str] = field(default_factory=dict)
+    platform: str = ""
+    started: float = 0.0
+    seconds: float = 0.0
+    #: "crashed" and "stopped" are the launcher's own doing. Any other death is "exited".
+    ending: Ending = "running"
+    exit_status: int | None = None
+
+    def write(self, folder: Path) -> None:
+        draft = folder / "manifest.tmp"
+        draft.write_text(json.dumps({"format": FORMAT, **asdict(self)}, indent=1) + "\n")
+        draft.replace(folder / "manifest.json")
+
+    @classmethod
+    def read(cls, folder: Path) -> "Manifest":
+        path = folder / "manifest.json"
+        try:
+            fields = json.loads(path.read_bytes())
+            check_format(fields.pop("format"), path)
+            return cls(**fields)
+        except FileNotFoundError:
+            raise TraceError(
+                f"{folder} holds no manifest.json. Name the folder of one run's trace."
+            ) from None
+        except (OSError, ValueError, TypeError, KeyError, AttributeError) as error:
+            raise TraceError(f"{path} cannot be read ({error}). Record the run again.") from None

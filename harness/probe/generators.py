@@ -1,0 +1,152 @@
+"""The random generators of a process, global and private. Reading them draws nothing."""
+
+import functools
+import sys
+from collections import Counter
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any, NamedTuple
+
+from . import sites
+
+# torch's samplers make a generator for each epoch, and seed it from the global one.
+_IGNORED_MAKERS = {"torch", "ray", "tempfile", "multiprocessing", "sympy", "networkx", "scipy"}
+_MOST = 64
+
+
+class Private(NamedTuple):
+    library: str
+    where: str
+    generator: Any
+
+
+# NumPy's and torch's generators take no weak references; `_forget_unused` lets go of them.
+_private: list[Private] = []
+
+
+def watch_python(random: ModuleType) -> None:
+    original = random.Random.__init__
+
+    @functools.wraps(original)
+    def init(self: Any, *args: Any, **kwargs: Any) -> None:
+        original(self, *args, **kwargs)
+        if not isinstance(self, random.SystemRandom):
+            _track("python", self)
+
+    random.Random.__init__ = init
+
+
+def watch_numpy(random: ModuleType) -> None:
+    original: Callable[..., Any] = random.default_rng
+
+    @functools.wraps(original)
+    def default_rng(*args: Any, **kwargs: Any) -> Any:
+        return _track("numpy", original(*args, **kwargs))
+
+    default_rng.__module__ = random.__name__
+    vars(random)["default_rng"] = default_rng
+    _watch_class("numpy", random, "Generator")
+    _watch_class("numpy", random, "RandomState")
+
+
+def watch_torch(torch: ModuleType) -> None:
+    _watch_class("torch", torch, "Generator")
+
+
+def states() -> dict[str, Any]:
+    """Every generator's state, under a name that starts with its library."""
+    found = {}
+    if random := sys.modules.get("random"):
+        found["python"] = random.getstate()
+    if numpy := sys.modules.get("numpy.random"):
+        found["numpy"] = numpy.get_state(legacy=False)
+    torch = sys.modules["torch"]
+    found["torch"] = torch.get_rng_state()
+    if torch.cuda.is_initialized():
+        found["torch cuda"] = torch.cuda.get_rng_state()
+    for name, generator in private().items():
+        found[name] = _state(generator)
+    return found
+
+
+def digests(library: str = "") -> dict[str, str]:
+    from .leaves import value_digest
+
+    named = {name: state for name, state in states().items() if name.startswith(library)}
+    return {name: f"{value_digest(state):016x}" for name, state in named.items()}
+
+
+def restore(saved: dict[str, Any]) -> None:
+    """Set those of the generators that exist here to what `states` gave in another process."""
+    torch, own = sys.modules["torch"], private()
+    for name, state in saved.items():
+        if name == "python":
+            sys.modules["random"].setstate(state)
+        elif name == "numpy" and "numpy.random" in sys.modules:
+            sys.modules["numpy.random"].set_state(state)
+        elif name == "torch":
+            torch.set_rng_state(state)
+        elif name == "torch cuda" and torch.cuda.is_initialized():
+            torch.cuda.set_rng_state(state)
+        elif hasattr(own.get(name), "bit_generator"):
+            own[name].bit_generator.state = state
+        elif name in own:
+            (getattr(own[name], "set_state", None) or own[name].setstate)(state)
+
+
+def private() -> dict[str, Any]:
+    _forget_unused()
+    named = {}
+    seen: Counter[str] = Counter()
+    for library, where, generator in _private:
+        name = f"{library} {where}"
+        seen[name] += 1
+        named[name if seen[name] == 1 else f"{name} #{seen[name]}"] = generator
+    return named
+
+
+def _state(generator: Any) -> Any:
+    if hasattr(generator, "bit_generator"):
+        return generator.bit_generator.state
+    if hasattr(generator, "randn"):
+        return generator.get_state(legacy=False)
+    return generator.get_state() if hasattr(generator, "get_state") else generator.getstate()
+
+
+def _watch_class(library: str, module: ModuleType, name: str) -> None:
+    """A compiled class takes no patch, so a stand-in takes its name and makes real instances."""
+    real = getattr(module, name)
+    real_type: Any = type(real)
+
+    class StandIn(real_type):  # type: ignore[misc]
+        makes = real
+
+        def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+            make = StandIn.makes if cls is stand_in else super().__call__
+            return _track(library, make(*args, **kwargs))
+
+        def __instancecheck__(cls, instance: object) -> bool:
+            return isinstance(instance, real) if cls is stand_in else cls in type(instance).__mro__
+
+        def __subclasscheck__(cls, other: type) -> bool:
+            return issubclass(other, real) if cls is stand_in else cls in other.__mro__
+
+    stand_in = StandIn(name, (real,), {"__module__": module.__name__, "__doc__": real.__doc__})
+    setattr(module, name, stand_in)
+
+
+def _track(library: str, generator: Any) -> Any:
+    frames = list(sites.stack())
+    maker = frames[0].f_globals.get("__name__", "").partition(".")[0] if frames else ""
+    if maker in _IGNORED_MAKERS or any(each.generator is generator for each in _private):
+        return generator
+    if where := sites.user_line():
+        _forget_unused()
+        _private.append(Private(library, where, generator))
+        del _private[:-_MOST]
+    return generator
+
+
+def _forget_unused() -> None:
+    unused = sys.getrefcount(Private("", "", object()).generator) + 1
+    _private[:] = [each for each in _private if sys.getrefcount(each.generator) > unused]

@@ -1,0 +1,101 @@
+"""Watches changes to files: spares the user's checkpoints, and waits at each stage of a save."""
+
+import itertools
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+from . import current, interrupts, sites
+
+_SUFFIXES = (".pt", ".pth", ".ckpt", ".safetensors", ".distcp", ".pth.tar", ".pkl", ".pickle")
+_CACHES = ("torchinductor", f"{os.sep}.triton{os.sep}")
+_stages = itertools.count()
+
+
+class _Thread(threading.local):
+    busy = False
+
+
+_thread = _Thread()
+
+
+def install() -> None:
+    if current.plan.protect_before or current.plan.wait_in_saves:
+        sys.addaudithook(_audit)
+
+
+def before_change(action: str, path: str, *, is_checkpoint: bool = False) -> None:
+    """`action` is "write", "replace" or "remove"."""
+    if _thread.busy or not current.recording:
+        return
+    _thread.busy = True
+    try:
+        # A write goes through a link; the other two only take the link away.
+        folder, name = os.path.split(os.path.abspath(path))
+        path = os.path.join(os.path.realpath(folder), name)
+        path = os.path.realpath(path) if action == "write" else path
+        if path.startswith(current.plan.directory + os.sep):
+            wait_in_save(f"before a {'rename' if action == 'replace' else action}")
+        elif not path.startswith(str(current.folder.root)):
+            _spare(action, path, is_checkpoint)
+    except OSError:
+        pass  # The change itself will meet the same error, and report it.
+    finally:
+        _thread.busy = False
+
+
+def wait_in_save(stage: str) -> None:
+    if current.plan.wait_in_saves and not current.folder.is_released("saves"):
+        interrupts.wait_for_launcher(f"save {os.getpid()} {next(_stages)} {stage}")
+
+
+def _audit(event: str, args: tuple[Any, ...]) -> None:
+    if event == "open":
+        if args[2] & (os.O_WRONLY | os.O_RDWR) and not args[2] & os.O_APPEND:
+            _changes("write", args[0])
+    elif event == "os.rename":
+        _changes("replace", args[1])
+        _changes("move", args[0])
+    elif event == "shutil.rmtree" or (event == "os.remove" and args[1] in (None, -1)):
+        _changes("remove", args[0])
+    elif event == "os.truncate":
+        _changes("write", args[0])
+
+
+def _changes(action: str, path: Any) -> None:
+    if isinstance(path, str | bytes | os.PathLike):
+        before_change(action, os.fsdecode(path))
+
+
+def _spare(action: str, path: str, is_checkpoint: bool) -> None:
+    plan = current.plan
+    if not plan.protect_before or any(cache in path for cache in _CACHES):
+        return
+    for file in _files(path):
+        # Not the time of the last change of content, which a copy may have kept from its source.
+        is_old = os.lstat(file).st_ctime < plan.protect_before and file not in plan.replaceable
+        if is_old and os.path.getsize(file) and (is_checkpoint or _looks_like_checkpoint(file)):
+            current.folder.post("refusals", [action, file, sites.user_line()])
+            interrupts.wait_for_launcher("refusal")
+    if action in ("write", "replace"):
+        current.folder.post("written", [path])
+
+
+def _files(path: str) -> Iterator[str]:
+    if os.path.islink(path):
+        return
+    if os.path.isfile(path):
+        yield path
+    for folder, _, names in os.walk(path):
+        files = (os.path.join(folder, name) for name in names)
+        yield from (file for file in files if os.path.isfile(file) and not os.path.islink(file))
+
+
+def _looks_like_checkpoint(path: str) -> bool:
+    if path.lower().endswith(_SUFFIXES):
+        return True
+    with open(path, "rb") as file:
+        start = file.read(512)
+    return start.startswith(b"PK") and b"/data.pkl" in start

@@ -1,0 +1,54 @@
+"""Wraps torch's and the frameworks' functions without changing what torch.compile makes."""
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def wrap(owner: Any, name: str, hook: Callable[..., Any], *, traceable: bool = False) -> None:
+    """Replace `owner.name` with a function that calls `hook(original, ...)`."""
+    original = getattr(owner, name)
+    wrapper = wrapped(original, hook, traceable=traceable)
+    setattr(owner, name, wrapper)
+    # pickle looks a function up where it was defined, and must find the same one there.
+    home = sys.modules.get(getattr(original, "__module__", ""))
+    if getattr(home, name, None) is original:
+        setattr(home, name, wrapper)
+
+
+def wrapped(
+    original: Callable[..., Any], hook: Callable[..., Any], *, traceable: bool = False
+) -> Callable[..., Any]:
+    """Dynamo breaks its graph at the wrapper, which suits a call that breaks it anyway.
+
+    It traces through a `traceable` one, and sees only the original.
+    """
+    if "torch" not in sys.modules:
+        return functools.wraps(original)(lambda *args, **kwargs: hook(original, *args, **kwargs))
+    is_compiling = sys.modules["torch"].compiler.is_compiling
+
+    @functools.wraps(original)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        if traceable and is_compiling():
+            return original(*args, **kwargs)
+        return hook(original, *args, **kwargs)
+
+    if not traceable:
+        vars(wrapper)["_torchdynamo_disable"] = True
+    uncompiled(hook)
+    return uncompiled(wrapper)
+
+
+def uncompiled(function: F, *, callees: bool = False) -> F:
+    """Tell Dynamo not to compile this function's frame, nor with `callees` those it calls.
+
+    `torch.compiler.disable` would import all of Dynamo, seconds of work, into every process.
+    """
+    frames = sys.modules["torch"]._C._dynamo.eval_frame
+    action = frames._FrameAction
+    strategy = frames._FrameExecStrategy(action.SKIP, action.SKIP if callees else action.DEFAULT)
+    frames.set_code_exec_strategy(function.__code__, strategy)
+    return function

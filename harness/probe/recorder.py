@@ -1,0 +1,81 @@
+"""The one way from a hook into the probe: uncompiled, not re-entered, and never raising."""
+
+import os
+import threading
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from ..trace.writer import TraceWriter
+from . import current, identity, interrupts
+from .inventory import Inventory
+from .patching import uncompiled
+from .training import Training
+
+T = TypeVar("T")
+
+
+class _Process:
+    def __init__(self) -> None:
+        self.inventory = Inventory()
+        self.busy: set[int] = set()
+        self._writer: TraceWriter | None = None
+        self._training: Training | None = None
+
+    def training(self) -> Training:
+        if self._training is None or identity.trial() not in (None, self._training.trial):
+            self._writer = self._writer or TraceWriter(current.folder.trace, identity.process())
+            self._training = Training(self._writer, self.inventory)
+        return self._training
+
+    def after_fork(self) -> None:
+        if self._writer:
+            self._writer.close()
+        self._writer = self._training = None
+        self.busy.clear()
+
+
+_process = _Process()
+os.register_at_fork(after_in_child=_process.after_fork)
+
+
+def safely(action: Callable[..., T], *args: Any) -> T | None:
+    thread = threading.get_ident()
+    if not current.recording or thread in _process.busy:
+        return None
+    _process.busy.add(thread)
+    try:
+        return action(*args)
+    except Exception:
+        current.report_fault("recording stopped")
+        return None
+    finally:
+        _process.busy.discard(thread)
+
+
+def observe(action: Callable[..., T], *args: Any) -> T | None:
+    """Call `action(training, *args)` with the training that this process is doing."""
+    return safely(lambda: action(_process.training(), *args))
+
+
+def track(thing: object) -> None:
+    safely(_process.inventory.add, thing)
+
+
+def step_returns() -> None:
+    training = observe(lambda training: training)
+    if training is None:
+        return
+    if safely(interrupts.is_due, training.number, training.rank, training.ranks):
+        safely(lambda: training.event("interrupt", how=current.plan.interrupt))
+        # Not `safely`, since a planned exception must reach the script.
+        interrupts.interrupt(training.number, training.ranks)
+    plan = current.plan
+    if plan.stop_at is not None and training.number >= plan.stop_at:
+        safely(interrupts.wait_for_launcher, "stop", training.ranks)
+    first_save, wait = training.first_save, plan.stop_after_save
+    if first_save and wait is not None and training.number >= first_save + wait:
+        safely(interrupts.wait_for_launcher, "stop")
+
+
+for _entry in (safely, observe, track, step_returns):
+    uncompiled(_entry, callees=True)

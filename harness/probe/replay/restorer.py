@@ -1,0 +1,171 @@
+"""Gives a replay some parts of another run's state, to see whether the two then agree."""
+
+import contextlib
+import copy
+import random
+import sys
+import zlib
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.optim import Optimizer
+from torch.utils import _pytree
+
+from ...trace.plan import SPEED_OPTIONS, RunFolder
+from .. import current, generators, identity
+from ..batches import Digested
+from ..inventory import Inventory, parameters_of
+from ..leaves import tensors_in
+from ..patching import wrap
+from .base import Intervention, Position, kept_file
+
+
+class Restorer(Intervention):
+    def __init__(self, inventory: Inventory) -> None:
+        super().__init__(inventory)
+        assert current.plan.restore_from is not None
+        self._folder = RunFolder(Path(current.plan.restore_from)).state
+        self._parts = set(current.plan.restore)
+        self._started = False
+        self._loaded = False
+
+    def loaded(self, at: Position) -> None:
+        self._restore_generators(self._read("saved"))
+        if not self._loaded:
+            self._loaded = True
+            # Scripts seed their generators after loading, too.
+            for owner, name in ((torch, "manual_seed"), (random, "seed")):
+                wrap(owner, name, self._after_seeding)
+            if numpy := sys.modules.get("numpy.random"):
+                wrap(numpy, "seed", self._after_seeding)
+
+    def iterator_made(self, at: Position, label: str) -> None:
+        # An epoch that is resumed in its middle drew its shuffle when it began.
+        parts = ("iterator", zlib.crc32(label.encode()))
+        self._restore_generators(self._read(*parts, self._last_number(*parts, most=at[0])))
+
+    def fetched(self, at: Position, label: str, index: int, batch: Any) -> Any:
+        # A compiled forward pass cannot be seen, so this is the last moment before it.
+        self._restore_state(at)
+        kept = self._kept_batch(at, label, index)
+        own = tensors_in(batch)
+        if not kept or list(kept) != list(own):
+            return batch
+        swaps = {id(tensor): kept[path] for path, tensor in own.items()}
+        return _pytree.tree_map(lambda leaf: swaps.get(id(leaf), leaf), batch)
+
+    def used(self, at: Position, label: str, index: int, batch: Digested) -> bool:
+        """A batch that was fetched ahead got the wrong replacement, and is put right in place."""
+        kept, own = self._kept_batch(at, label, index), tensors_in(batch.value)
+        pairs = [(own[path], kept[path]) for path in own if path in kept]
+        if any(tensor.shape != value.shape for tensor, value in pairs):
+            return False
+        for tensor, value in pairs:
+            tensor.data.copy_(value)
+        return bool(pairs)
+
+    def entering(self, at: Position) -> None:
+        self._restore_state(at)
+        kept = self._read("entering", *self._aligned(at)) or {}
+        self._restore_generators(kept.get("rng"))
+        if "train-mode" in self._parts:
+            for name, module in self.inventory.state().modules.items():
+                module.training = kept.get("modes", {}).get(name, module.training)
+
+    def updating(self, at: Position, optimizer: Optimizer) -> None:
+        at = self._aligned(at)
+        if "learning-rate" in self._parts:
+            kept = self._read("settings", *at) or []
+            for group, options in zip(optimizer.param_groups, kept, strict=False):
+                group.update({k: options[k] for k in group.keys() & options.keys() - SPEED_OPTIONS})
+        if "gradients" in self._parts:
+            gradients = self._read("gradients", *at) or []
+            for parameter, gradient in zip(parameters_of(optimizer), gradients, strict=False):
+                if gradient is None or gradient.shape == parameter.shape:
+                    parameter.grad = None if gradient is None else gradient.to(parameter)
+
+    def stepped(self, at: Position) -> None:
+        self._started = True
+        self._restore_generators(self._read("stepped", *at))
+
+    def _after_seeding(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        from ..recorder import safely
+
+        result = original(*args, **kwargs)
+        if not self._started:
+            safely(lambda: self._restore_generators(self._read("saved")))
+        return result
+
+    def _restore_generators(self, states: dict[str, Any] | None) -> None:
+        def is_wanted(name: str) -> bool:
+            cause = f"rng-{name.partition(' ')[0]}"
+            return cause in self._parts or f"{cause} of {name}" in self._parts
+
+        generators.restore({n: state for n, state in (states or {}).items() if is_wanted(n)})
+
+    def _restore_state(self, at: Position) -> None:
+        kept = None if self._started else self._read("state", *self._aligned(at))
+        if not kept:
+            return
+        state = self.inventory.state()
+        live = {"weights": state.weights, "buffers": state.buffers, "side-state": state.side}
+        for part in self._parts & live.keys():
+            for tensor, value in _pairs(live[part], kept[part]):
+                if tensor.shape == value.shape:
+                    tensor.data.copy_(value)
+        if "optimizer-state" in self._parts:
+            optimizers = self.inventory.live(Optimizer)
+            for optimizer, entries in zip(optimizers, kept["optimizer-state"], strict=False):
+                own = set(map(id, parameters_of(optimizer)))
+                weights = {name: each for name, each in state.weights.items() if id(each) in own}
+                for weight, entry in _pairs(weights, entries):
+                    optimizer.state[weight] = _moved(entry, weight.device)
+        if "grad-scaler" in self._parts:
+            scalers = self.inventory.live(torch.amp.GradScaler)
+            for scaler, entries in zip(scalers, kept["grad-scaler"], strict=False):
+                if entries:
+                    scaler.load_state_dict(entries)
+
+    def _kept_batch(self, at: Position, label: str, index: int) -> dict[str, torch.Tensor]:
+        if "data" not in self._parts:
+            return {}
+        return self._read("batch", zlib.crc32(label.encode()), *self._aligned(at), index) or {}
+
+    def _aligned(self, at: Position) -> Position:
+        """A restart knows the step of its checkpoint, but not how many turns that step had."""
+        if self._started:
+            return at
+        return at[0], self._last_number("entering", at[0], most=sys.maxsize) or 0
+
+    def _last_number(self, *parts: object, most: int) -> int | None:
+        pattern = self._file(*parts, "*")
+        numbers = [int(path.stem.rpartition("-")[2]) for path in self._folder.glob(pattern.name)]
+        return max((number for number in numbers if number <= most), default=None)
+
+    def _file(self, *parts: object) -> Path:
+        rank, _ = identity.rank_and_ranks()
+        if rank and not any(self._folder.glob(kept_file(self._folder, rank, "*").name)):
+            rank = 0
+        return kept_file(self._folder, rank, *parts)
+
+    def _read(self, *parts: object) -> Any:
+        with contextlib.suppress(FileNotFoundError):
+            # The harness's own file, which an earlier run of this very check wrote.
+            return torch.load(self._file(*parts), weights_only=False)
+        return None
+
+
+def _pairs(live: Mapping[str, Any], kept: Mapping[str, Any]) -> list[tuple[Any, Any]]:
+    if live.keys() != kept.keys() and len(live) == len(kept):
+        return list(zip(live.values(), kept.values(), strict=True))
+    return [(live[name], kept[name]) for name in live if name in kept]
+
+
+def _moved(entry: Any, device: torch.device) -> Any:
+    def move(tensor: torch.Tensor) -> torch.Tensor:
+        # Step counts stay where the optimizer wants them.
+        return tensor.to(device) if tensor.dim() else tensor
+
+    return _pytree.tree_map_only(torch.Tensor, move, copy.deepcopy(entry))

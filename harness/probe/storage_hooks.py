@@ -1,0 +1,143 @@
+"""Hooks on the functions that write and read checkpoints."""
+
+import io
+import os
+import pickle
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from torch.utils.data import get_worker_info
+
+from ..trace.files import DISTRIBUTED_INDEX, stamp_bytes, stamp_file
+from . import guard
+from .checkpoints import Contents
+from .leaves import tensors_in
+from .patching import wrap
+from .recorder import observe, safely
+from .training import Training
+
+Original = Callable[..., Any]
+
+
+class _Nesting(threading.local):
+    """These functions call each other, and only the outermost call is the user's."""
+
+    depth = 0
+
+
+_nesting = _Nesting()
+
+
+def watch_torch(torch: ModuleType) -> None:
+    wrap(torch, "save", _saver("obj", "f"))
+    wrap(torch, "load", _loader("f"))
+    wrap(pickle, "dump", _saver("obj", "file"))
+    wrap(pickle, "load", _loader("file"))
+
+
+def watch_safetensors(module: ModuleType) -> None:
+    wrap(module, "save_file", _saver("tensors", "filename"))
+    wrap(module, "load_file", _loader("filename"))
+
+
+def watch_distributed(module: ModuleType) -> None:
+    wrap(module, "save", _save_distributed)
+    wrap(module, "async_save", _save_distributed)
+    wrap(module, "load", _load_distributed)
+
+
+def _saver(value_name: str, target_name: str) -> Original:
+    def save(original: Original, *args: Any, **kwargs: Any) -> Any:
+        target = _argument(args, kwargs, 1, target_name)
+        if isinstance(target, str | os.PathLike):
+            # These write from compiled code, which raises no audit event.
+            guard.before_change("write", os.fspath(target), is_checkpoint=True)
+        result = _nested(original, args, kwargs)
+        if _is_users_call():
+            value = _argument(args, kwargs, 0, value_name)
+            if contents := safely(_contents, value):
+                observe(_saved, contents, target)
+        return result
+
+    return save
+
+
+def _loader(source_name: str) -> Original:
+    def load(original: Original, *args: Any, **kwargs: Any) -> Any:
+        result = _nested(original, args, kwargs)
+        if _is_users_call() and (contents := safely(_contents, result)):
+            observe(_loaded, contents, _argument(args, kwargs, 0, source_name))
+        return result
+
+    return load
+
+
+def _save_distributed(original: Original, state_dict: Any, *args: Any, **kwargs: Any) -> Any:
+    contents = safely(_distributed_contents, state_dict) if _is_users_call() else None
+    result = _nested(original, (state_dict, *args), kwargs)
+    if contents:
+        observe(_saved, contents, _distributed_folder(kwargs, "storage_writer"))
+    return result
+
+
+def _load_distributed(original: Original, state_dict: Any, *args: Any, **kwargs: Any) -> Any:
+    result = _nested(original, (state_dict, *args), kwargs)
+    if _is_users_call() and (contents := safely(_distributed_contents, state_dict)):
+        observe(_loaded, contents, _distributed_folder(kwargs, "storage_reader"))
+    return result
+
+
+def _nested(original: Original, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    _nesting.depth += 1
+    try:
+        return original(*args, **kwargs)
+    finally:
+        _nesting.depth -= 1
+
+
+def _is_users_call() -> bool:
+    return not _nesting.depth and get_worker_info() is None
+
+
+def _argument(args: tuple[Any, ...], kwargs: dict[str, Any], index: int, name: str) -> Any:
+    return args[index] if index < len(args) else kwargs.get(name)
+
+
+def _distributed_folder(kwargs: dict[str, Any], storage: str) -> Any:
+    return kwargs.get("checkpoint_id") or getattr(kwargs.get(storage), "path", None)
+
+
+def _contents(value: Any) -> Contents | None:
+    tensors = tensors_in(value)
+    return Contents(tensors) if tensors else None
+
+
+def _distributed_contents(state: dict[str, Any]) -> Contents | None:
+    return _contents(
+        {k: v.state_dict() if hasattr(v, "state_dict") else v for k, v in state.items()}
+    )
+
+
+def _path(target: Any) -> Path | None:
+    name = target if isinstance(target, str | os.PathLike) else getattr(target, "name", None)
+    return Path(name).absolute() if isinstance(name, str | os.PathLike) else None
+
+
+def _saved(training: Training, contents: Contents, target: Any) -> None:
+    path, stamp = _path(target), None
+    if isinstance(target, io.BytesIO):
+        stamp = stamp_bytes(target.getvalue())
+    elif path and isinstance(target, io.BufferedWriter | io.BufferedRandom):
+        target.flush()
+        stamp = stamp_file(path)
+    elif isinstance(target, str | os.PathLike) and path:
+        stamp = stamp_file(path / DISTRIBUTED_INDEX if path.is_dir() else path)
+    training.saved(contents, {"path": path and str(path), "stamp": stamp})
+
+
+def _loaded(training: Training, contents: Contents, source: Any) -> None:
+    path = _path(source)
+    training.loaded(contents, path and str(path))

@@ -1,0 +1,221 @@
+"""Follows one training from step to step, and writes down what it sees."""
+
+import threading
+import time
+import weakref
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from torch import Tensor
+from torch.optim import Optimizer
+
+from ..trace.fingerprint import fingerprint
+from ..trace.records import Event, Step
+from ..trace.tensors import Tensors
+from ..trace.writer import TraceWriter
+from . import current, generators, guard, identity, replay, settings, sites
+from .batches import BatchTracker, Digested
+from .checkpoints import Contents, History, content_id
+from .inventory import Inventory, parameters_of
+
+
+class Training:
+    def __init__(self, writer: TraceWriter, inventory: Inventory) -> None:
+        self.trial = identity.trial()
+        self.batches = BatchTracker(self._batch_used)
+        self.number = self.turn = 0
+        self.rank, self.ranks = 0, 1
+        self.first_save: int | None = None
+        self._writer = writer
+        self._inventory = inventory
+        self._interventions = replay.interventions(inventory)
+        self._history = History()
+        self._labels: dict[int | None, str] = {}
+        self._leader: weakref.ref[Optimizer] | None = None
+        self._led_at = 0
+        #: The thread that made the first step; None until then.
+        self._thread: threading.Thread | None = None
+        self._step: Step | None = None
+        self._had_backward = False
+        self._precisions: set[str] = set()
+        writer.begin()
+
+    def enter(self, moment: Literal["forward", "backward", "update"]) -> Step:
+        """The step under way. The first call reads the state that enters it."""
+        self._precisions |= settings.autocast_precisions()
+        if self._step is None:
+            guard.wait_in_save("after the save")
+            for each in self._interventions:
+                each.entering(self._at)
+            state = self._inventory.state()
+            self._step = Step(
+                entered=moment,
+                weights_in=_table(state.weights),
+                buffers_in=_table(state.buffers),
+                optimizer_in=_table(state.optimizer),
+                side_in=_table(state.side),
+                eval_mode=settings.eval_mode(state),
+                rng=generators.digests(),
+            )
+            self._precisions |= {"tf32"} if settings.uses_tf32(state) else set()
+        if moment == "forward":
+            self._computing()
+        return self._step
+
+    def backward(self, losses: list[float]) -> Step:
+        step = self.enter("backward")
+        step.losses += losses
+        self._had_backward = True
+        self.batches.trained()
+        return step
+
+    def before_update(self, optimizer: Optimizer, has_closure: bool) -> None:
+        self._inventory.add(optimizer)
+        step = self.enter("update")
+        step.optimizer = type(optimizer).__name__
+        if not has_closure:
+            self.gradients_ready(optimizer)
+
+    def gradients_ready(self, optimizer: Optimizer) -> None:
+        for each in self._interventions:
+            each.updating(self._at, optimizer)
+        step, state = self.enter("update"), self._inventory.state()
+        if list(step.weights_in) != list(state.weights):
+            # The optimizer was made, or a lazy module filled, after the forward pass began.
+            step.weights_in, step.side_in = _table(state.weights), _table(state.side)
+        own = set(map(id, parameters_of(optimizer)))
+        step.gradients = _gradients({n: w for n, w in state.weights.items() if id(w) in own})
+        step.unowned_gradients = _gradients(state.unowned)
+        step.settings = settings.settings(self._inventory, optimizer)
+        step.draws = not generators.digests("torch").items() <= step.rng.items()
+
+    def after_update(self, optimizer: Optimizer) -> None:
+        step, state = self.enter("update"), self._inventory.state()
+        step.weights, step.buffers = _table(state.weights), _table(state.buffers)
+        precisions = self._precisions
+        self._finish(step, counts=self._leads(optimizer))
+        if step.entered == "backward":
+            # The forward pass cannot be seen, so this is the last moment before the next one.
+            self._computing(precisions)
+
+    def mark(self, tables: dict[str, Mapping[str, Tensor]], losses: list[float]) -> None:
+        step = self.enter("update")
+        step.optimizer = "mark_step"
+        step.losses = losses or step.losses
+        step.side_in = Tensors()
+        for name, tensors in tables.items():
+            setattr(step, name, _table(tensors))
+        self._finish(step, counts=True)
+
+    def iterator_made(self, loader: int, label: str, **details: Any) -> None:
+        self._labels[loader] = label
+        self._abandon_step()
+        self.batches.restarted(loader)
+        for each in self._interventions:
+            each.iterator_made(self._at, label)
+        self.event("iterator", loader=loader, label=label, rng=generators.digests(), **details)
+
+    def fetched(self, loader: int, batch: Any) -> Any:
+        for each in self._interventions:
+            label = self._labels.get(loader, "")
+            batch = each.fetched(self._at, label, self.batches.count(loader), batch)
+        self.batches.fetched(loader, batch)
+        return batch
+
+    def saved(self, contents: Contents, stored: dict[str, Any]) -> None:
+        held = self._history.step_in(contents)
+        facts = {
+            "holds_step": self.number if held is None else held,
+            "holds_weights": held is not None,
+            "mid_step": self._had_backward and threading.current_thread() is self._thread,
+            "rng": generators.digests(),
+            "where": sites.user_line(),
+        }
+        current.folder.post("saves", [contents.id, facts["holds_step"]])
+        if held is not None:
+            self.first_save = self.first_save or held
+            current.folder.post("saves", [content_id(self._history.weights_at(held)), held])
+        self.event("save", **contents.details(), **stored, **facts)
+        if threading.current_thread() is self._thread:
+            self._abandon_step()
+            for each in self._interventions:
+                each.saved(self._at)
+
+    def loaded(self, contents: Contents, path: str | None) -> None:
+        self._history.loaded(contents)
+        known = _known_saves()
+        if self._thread is None and contents.id in known:
+            self._had_backward = False
+            self._abandon_step()
+            # A guess until the first step, so that what comes before it has the right number.
+            self.number = self._history.restored_step(known)
+            for each in self._interventions:
+                each.loaded(self._at)
+        self.event("load", content=contents.id, path=path, where=sites.user_line())
+
+    def event(self, kind: Any, **details: Any) -> None:
+        self._writer.event(Event(kind, self.number, time.time(), details))
+
+    @property
+    def _at(self) -> tuple[int, int]:
+        return self.number, self.turn
+
+    def _computing(self, precisions: set[str] | None = None) -> None:
+        for each in self._interventions:
+            each.computing(self._at, precisions or self._precisions)
+
+    def _batch_used(self, batch: Digested, index: int) -> bool:
+        label = self._labels.get(batch.loader, "")
+        changes = [each.used(self._at, label, index, batch) for each in self._interventions]
+        return any(changes)
+
+    def _abandon_step(self) -> None:
+        """Forward passes that led to no backward pass were not training: validation, a dry run."""
+        if self._step is not None and not self._had_backward and not self._step.optimizer:
+            self._step = None
+            self.batches.take()
+
+    def _leads(self, optimizer: Optimizer) -> bool:
+        """The optimizer that steps first sets the count, until it is dropped or replaced."""
+        leader = self._leader() if self._leader else None
+        if leader is not None and leader is not optimizer:
+            shared = set(map(id, parameters_of(leader))) & set(map(id, parameters_of(optimizer)))
+            if not (shared and self._inventory.is_newer(optimizer, than=self._led_at)):
+                return False
+        self._leader, self._led_at = weakref.ref(optimizer), self._inventory.clock
+        return True
+
+    def _finish(self, step: Step, counts: bool) -> None:
+        if not self._had_backward:
+            self.batches.trained()
+        if self._thread is None:
+            self._start(step)
+        self.number += counts
+        self.turn = 0 if counts else self.turn + 1
+        step.number, step.turn, step.time = self.number, self.turn, time.time()
+        step.batches, step.precisions = self.batches.take(), sorted(self._precisions)
+        self._writer.step(step)
+        self._history.remember(self.number, step.weights.digests)
+        self._step, self._had_backward, self._precisions = None, False, set()
+        for each in self._interventions:
+            each.stepped(self._at)
+
+    def _start(self, step: Step) -> None:
+        self._thread = threading.current_thread()
+        weights, optimizer = step.weights_in.digests, step.optimizer_in.digests
+        self.number = self._history.restored_step(_known_saves(), weights, optimizer)
+        self.rank, self.ranks = identity.rank_and_ranks()
+        name = identity.training_name(self.trial)
+        self._writer.identify(name, self.rank, self.ranks, identity.environment())
+
+
+def _known_saves() -> dict[str, int]:
+    return current.plan.known_saves | dict(current.folder.posted("saves"))
+
+
+def _table(tensors: Mapping[str, Tensor]) -> Tensors:
+    return Tensors.of({name: fingerprint(tensor) for name, tensor in tensors.items()})
+
+
+def _gradients(parameters: Mapping[str, Tensor]) -> Tensors:
+    return _table({name: p.grad for name, p in parameters.items() if p.grad is not None})

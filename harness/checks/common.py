@@ -1,0 +1,91 @@
+"""What the checks share: their options, and the way from a comparison to a verdict."""
+
+import functools
+import math
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from typing import ParamSpec
+
+from ..compare.traces import Comparison
+from ..diagnose.causes import FIXES
+from ..errors import NoVerdict, UsageError
+from ..launch.run import Run
+from ..training import Training
+from ..verdict import Cause, Verdict
+from ..wording import counted
+
+P = ParamSpec("P")
+
+MAX_RUNS = 30
+
+
+def check(name: str) -> Callable[[Callable[P, Verdict]], Callable[P, Verdict]]:
+    """Names the verdict, and makes a lack of evidence `inconclusive`."""
+
+    def decorate(function: Callable[P, Verdict]) -> Callable[P, Verdict]:
+        @functools.wraps(function)
+        def checked(*args: P.args, **kwargs: P.kwargs) -> Verdict:
+            if args and not isinstance(args[0], Training):
+                raise UsageError(f"{function.__name__} takes a harness.Training, not {args[0]!r}.")
+            try:
+                verdict = replace(function(*args, **kwargs), check=name)
+            except NoVerdict as reason:
+                verdict = Verdict(check=name, verdict="inconclusive", summary=str(reason))
+            trainings = [each for each in (*args, *kwargs.values()) if isinstance(each, Training)]
+            if any(training.deterministic for training in trainings):
+                note = "torch's deterministic algorithms were turned on for these runs"
+                verdict = replace(verdict, notes=(*verdict.notes, note))
+            return verdict
+
+        return checked
+
+    return decorate
+
+
+def allowed(allow: Collection[str] | str, possible: Collection[str]) -> list[str]:
+    ids = allow.split(",") if isinstance(allow, str) else list(allow)
+    for id in ids:
+        if id not in possible:
+            why = "cannot be taken out of this check" if id in FIXES else "is not a cause id"
+            raise UsageError(f"{id!r} {why}. These can be allowed: {', '.join(possible)}.")
+    return ids
+
+
+def judged(
+    comparison: Comparison,
+    runs: tuple[Run, Run],
+    *,
+    rounding: bool = False,
+    context: str = "",
+    causes: Sequence[Cause] = (),
+    notes: Sequence[str] = (),
+    metrics: tuple[str, ...] = (),
+    allow: Sequence[str] = (),
+) -> Verdict:
+    difference, steps = comparison.difference, comparison.steps
+    if not steps:
+        raise NoVerdict("the two runs have no step in common")
+    margin = comparison.margin if rounding and math.isfinite(comparison.margin) else None
+    agreement = "within rounding" if rounding else "exact"
+    if difference is None:
+        summary = f"{agreement} over {counted(steps, 'step')}"
+        summary += f", with a margin of {margin:.2g}x" if margin else ""
+    elif difference.step > 1:
+        summary = (
+            f"{agreement} up to step {difference.step - 1}, differs from step {difference.step}"
+        )
+    else:
+        summary = "differs from step 1"
+    return Verdict(
+        check="",
+        verdict="fail" if difference else "pass",
+        summary=f"{summary} ({context})" if context else summary,
+        first_step=comparison.first_step,
+        steps_compared=steps,
+        difference=difference,
+        causes=tuple(causes),
+        margin=margin,
+        runs=runs,
+        differing_metrics=() if difference or rounding else metrics,
+        notes=(*notes, *([f"allowed, and taken out: {', '.join(allow)}"] if allow else [])),
+    )

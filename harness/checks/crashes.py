@@ -1,0 +1,194 @@
+"""Crashes a training, and restarts it in its folder as the crash left that."""
+
+import shutil
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ..compare.traces import Groups
+from ..errors import NoVerdict
+from ..launch import checkpoints, workspace
+from ..launch.checkpoints import Checkpoint, Save
+from ..launch.launcher import OnWait
+from ..launch.run import Run
+from ..trace.plan import Plan, RunFolder
+from ..trace.reader import Trace
+from ..training import Training
+
+
+@dataclass
+class Site:
+    """What a crash left."""
+
+    step: int
+    #: A copy of the training's folder.
+    copy: Path
+    checkpoint: Checkpoint | None
+    known_saves: dict[str, int]
+    #: What `{checkpoint}` becomes.
+    path: Path | None
+
+
+class Folder:
+    """The folder in which a training and its restarts run. Checkpoints may hold its path."""
+
+    def __init__(self, training: Training) -> None:
+        self.path = workspace.new_folder("training") / "dir"
+        self._training = training
+        self._saves: list[Save] = []
+        self._known: dict[str, int] = {}
+
+    def launch(
+        self,
+        label: str,
+        plan: Plan,
+        site: Site | None = None,
+        slot: int = 0,
+        on_wait: OnWait = lambda *_: False,
+    ) -> Run:
+        if site:
+            workspace.copy_folder(site.copy, self.path)
+            plan = replace(plan, known_saves=site.known_saves)
+        checkpoint = site.path if site else None
+        run = self._training.launch(
+            label,
+            plan,
+            restart=bool(site),
+            on_wait=on_wait,
+            directory=self.path,
+            checkpoint=checkpoint,
+            slot=slot,
+        )
+        run.directory = (
+            self.path.rename(run.folder.root / "dir") if self.path.exists() else self.path
+        )
+        return run
+
+    def site(
+        self, step: int, folder: RunFolder, contents: Path | None = None, *, goes_on: bool = True
+    ) -> Site:
+        """Take note of the folder as it is, or as `contents` has it."""
+        if contents:
+            workspace.copy_folder(contents, self.path)
+        saves = self._saves + [event.details for event in Trace(folder.trace).events("save")]
+        known = self._known | dict(folder.posted("saves"))
+        if goes_on:
+            self._saves, self._known = saves, known
+        checkpoint = checkpoints.newest(saves, self.path, self._training.checkpoint)
+        home = workspace.new_folder(f"crash at {step}")
+        workspace.copy_folder(self.path, home / "dir")
+        path = checkpoint.path if checkpoint else None
+        if path and not path.is_relative_to(self.path):
+            # The run may go on and overwrite it.
+            copy = shutil.copytree if path.is_dir() else shutil.copy2
+            path = Path(copy(path, home / path.name))
+        return Site(step, home / "dir", checkpoint, known, path)
+
+
+@dataclass
+class Leg:
+    """One crash. `reference` went on where `restart` had to start again."""
+
+    reference: Run
+    crashed: Run
+    site: Site
+    folder: Folder
+    slot: int
+
+    def restart(self, plan: Plan, label: str = "restart") -> Run:
+        return self.folder.launch(label, plan, self.site, self.slot)
+
+
+def legs(
+    training: Training, steps: Sequence[int], how: str, plan: Plan | None = None
+) -> Iterator[tuple[Leg, Run | None]]:
+    """Each crash with its restart. With a `plan` for a replay, the last restart is left out.
+
+    A "pause" copies the folder and lets the run go on, so that each restart is compared with the
+    very run that wrote its checkpoint. After a real crash the reference is a separate run.
+    """
+    folder, base = Folder(training), plan or Plan()
+    sites: list[Site] = []
+    whole = None
+    if how != "pause":
+        whole = training.launch("replay", plan) if plan else training.run()
+
+    def launch(index: int) -> Run:
+        step = steps[index] if index < len(steps) else None
+        is_reference = how == "pause" and index == len(steps) - 1
+        own = base if is_reference else Plan(pins=base.pins, stop_at=base.stop_at)
+        own = replace(own, interrupt_at=step, interrupt="wait" if how in ("pause", "kill") else how)
+
+        def on_wait(point: str, run_folder: RunFolder) -> bool:
+            if how == "pause" and step:
+                sites.append(folder.site(step, run_folder))
+            return how == "pause"
+
+        site = sites[index - 1] if index else None
+        return folder.launch("restart" if index else "crash", own, site, index, on_wait)
+
+    run = launch(0)
+    training.verified(run, "the run", complete=how == "pause")
+    for index, step in enumerate(steps):
+        _require_crash(run, step)
+        if how != "pause":
+            sites.append(folder.site(step, run.folder, run.directory))
+        site = sites[index]
+        # So that a restart which finds one from after the crash is known for what it is.
+        site.known_saves = dict(run.folder.posted("saves")) | site.known_saves
+        _require_checkpoint(training, site, folder, how)
+        leg = Leg(whole or run, run, site, folder, index + 1)
+        if plan and index == len(steps) - 1:
+            yield leg, None
+            return
+        run = launch(index + 1)
+        yield leg, run
+
+
+def own_restart(training: Training, step: int, plan: Plan) -> Run:
+    """A run in which one worker is killed, for the framework to restart by itself."""
+    killing = replace(plan, interrupt_at=step, interrupt="kill-worker")
+    run = training.verified(
+        training.launch("killed worker", killing, slot=training.other_slot),
+        "the run",
+        complete=False,
+    )
+    _require_crash(run, step)
+    return run
+
+
+def first_attempts(run: Run) -> Groups:
+    return {key: group for key, group in run.trace.groups.items() if key[1] == 0}
+
+
+def last_attempts(run: Run) -> Groups:
+    """Keyed as first attempts, to be paired with an uninterrupted run's."""
+    return {(name, 0): group for (name, _), group in run.trace.groups.items()}
+
+
+def _require_crash(run: Run, step: int) -> None:
+    if not run.trace.events("interrupt"):
+        run_failed = run.failure()
+        raise NoVerdict(
+            f"the run {run_failed}"
+            if run_failed
+            else f"the run ends at step {run.trace.last_step}, before the crash at step {step}. "
+            "Choose an earlier step"
+        )
+
+
+def _require_checkpoint(training: Training, site: Site, folder: Folder, how: str) -> None:
+    if site.checkpoint is None:
+        matching = f" that matches {training.checkpoint}" if training.checkpoint else ""
+        raise NoVerdict(
+            f"no checkpoint{matching} was complete at the crash after step {site.step}. Crash "
+            "later, or have the script save earlier, into {dir}. Checkpoints are seen if written "
+            "by torch.save, pickle.dump, safetensors or torch.distributed.checkpoint"
+        )
+    is_outside = not site.checkpoint.path.is_relative_to(folder.path)
+    if is_outside and not training.parsed(restart=True).mentions("checkpoint"):
+        raise NoVerdict(
+            f"the script saves to {site.checkpoint.path}, where the runs would find each other's "
+            "checkpoints. Point its output at {dir}, a new folder for each run, or start it there "
+            "with --cwd {dir}"
+        )

@@ -1,0 +1,110 @@
+"""Do two commands train the same?"""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from ..compare.traces import Comparison, Groups, Rules, compare, differing_metrics
+from ..diagnose import chance
+from ..diagnose.budget import Budget
+from ..diagnose.describe import Scene
+from ..diagnose.pair import Again, Diagnosis, Experiment, explain
+from ..diagnose.residue import gradient_factor
+from ..diagnose.state import RESTORABLE
+from ..errors import NoVerdict
+from ..launch.launcher import side_by_side
+from ..launch.run import Run
+from ..trace.plan import Plan
+from ..training import Training
+from ..verdict import Verdict
+from .common import MAX_RUNS, allowed, check, judged
+from .rerun import require_fresh_start
+from .rounding import compare_within_rounding
+
+# Another optimizer may keep its state in another form, and still take the same steps.
+_DECIDING = frozenset(["side_in", "gradients", "weights", "buffers"])
+
+
+@check("match")
+def check_match(
+    reference: Training,
+    other: Training,
+    *,
+    rounding: bool = False,
+    allow: Collection[str] = (),
+    max_runs: int = MAX_RUNS,
+    jobs: int = 1,
+) -> Verdict:
+    """Compare every step of two trainings.
+
+    `rounding` accepts what floating-point rounding explains, as with another world size, compiler
+    or device. The tolerance is measured on `reference`.
+    """
+    allow = allowed(allow, (*chance.SOURCES, *RESTORABLE, "step-count"))
+    first, second = side_by_side(
+        [reference.run, lambda: other.run(slot=reference.other_slot)], jobs
+    )
+    require_fresh_start(first, second)
+    rules = Rules(deciding=_DECIDING, same_length="step-count" not in allow)
+    comparison = compare(first.trace.groups, second.trace.groups, rules)
+
+    def prepare(plan: Plan) -> tuple[Run, Again]:
+        return reference.launch("replay", plan), lambda then: other.launch("replay", then)
+
+    def compared(a: Run, b: Run, until: int | None) -> Comparison:
+        return compare(a.trace.groups, b.trace.groups, replace(rules, until=until))
+
+    def disturbed(size: float) -> Groups:
+        plan = Plan(disturbance=size, pins={id: 0 for id in allow if id in chance.SOURCES})
+        run = reference.launch("disturbed", plan, slot=first.slot)
+        return reference.verified(run, "the run that measures rounding").trace.groups
+
+    if comparison.difference and allow:
+        experiment = Experiment(Scene(first, second, comparison), prepare, compared, allow)
+        first, second, *_ = experiment.with_allowed_causes_removed()
+        reference.verified(first, "the first run")
+        other.verified(second, "the second run")
+        comparison = compared(first, second, None)
+    if comparison.difference and rounding:
+        comparison, rules = compare_within_rounding(
+            first.trace.groups, second.trace.groups, disturbed, rules
+        )
+    found = Diagnosis()
+    if comparison.difference:
+        if rounding:
+            _require_same_draws(comparison)
+        scene = Scene(first, second, comparison)
+        found = explain(Experiment(scene, prepare, compared, allow), Budget(max_runs))
+    return judged(
+        comparison,
+        (first, second),
+        rounding=rules.envelopes is not None,
+        causes=found.causes,
+        notes=found.notes,
+        metrics=differing_metrics(first.trace.groups, second.trace.groups),
+        allow=allow,
+    )
+
+
+def _require_same_draws(comparison: Comparison) -> None:
+    if not comparison.rows or any(map(comparison.clue, ("weights_in", "settings", "precision"))):
+        return
+    ours, theirs = comparison.rows
+    a, b = ours[0], theirs[0]
+    reasons = {
+        "another number of ranks": len(ours) != len(theirs),
+        "a compiler": bool(a.graphs) != bool(b.graphs),
+        "another device": ("torch cuda" in a.rng) != ("torch cuda" in b.rng),
+        "other micro-batches": len(a.losses) != len(b.losses),
+    }
+    reason = next((text for text, applies in reasons.items() if applies), None)
+    if (
+        reason
+        and (a.draws or b.draws)
+        and not comparison.clue("data")
+        and not gradient_factor(a, b)
+    ):
+        raise NoVerdict(
+            f"the model draws random numbers, as dropout does, and with {reason} it draws other "
+            f"ones by design. The runs part at step {a.number}, and that tells nothing about the "
+            "model. Set dropout to 0 for this check"
+        )

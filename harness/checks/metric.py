@@ -1,0 +1,38 @@
+"""Does a training reach the quality that it should?"""
+
+import math
+
+from ..errors import NoVerdict, UsageError
+from ..training import Training
+from ..verdict import Verdict
+from ..wording import counted
+from .common import check
+
+
+@check("metric")
+def check_metric(
+    training: Training, name: str, *, at_least: float | None = None, at_most: float | None = None
+) -> Verdict:
+    """Judge the last value of a metric that the framework reported or `metrics_file` holds."""
+    if at_least is None and at_most is None:
+        raise UsageError(f"Give a bound for {name!r}: at_least, at_most or both.")
+    run = training.run()
+    metrics, steps = run.metrics, run.trace.last_step
+    if name not in metrics:
+        known = f"It has: {', '.join(metrics)}" if metrics else "Declare its metrics_file"
+        raise NoVerdict(f"the run reported no metric {name!r}. {known}")
+    value = metrics[name]
+    low, high = (
+        -math.inf if at_least is None else at_least,
+        math.inf if at_most is None else at_most,
+    )
+    bounds = {"at least": at_least, "at most": at_most}
+    wanted = " and ".join(
+        f"{word} {bound:g}" for word, bound in bounds.items() if bound is not None
+    )
+    return Verdict(
+        check="",
+        verdict="pass" if low <= value <= high else "fail",
+        summary=f"{name} is {value:.6g} after {counted(steps, 'step')}, and must be {wanted}",
+        steps_compared=steps,
+    )

@@ -1,0 +1,110 @@
+"""Judges one restart against the run that went on."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from ..compare.traces import Comparison, Groups, Rules, compare, differing_metrics
+from ..diagnose.budget import Budget
+from ..diagnose.causes import cause
+from ..diagnose.describe import Scene
+from ..diagnose.pair import Again, Diagnosis, Experiment, explain
+from ..errors import NoVerdict
+from ..launch.checkpoints import Checkpoint
+from ..launch.run import Run
+from ..trace.plan import Plan
+from ..verdict import Verdict
+from .common import judged
+from .crashes import last_attempts
+from .rounding import compare_within_rounding
+
+
+@dataclass(kw_only=True)
+class Restart:
+    reference: Run
+    run: Run
+    checkpoint: Checkpoint
+    #: The crash, in words.
+    context: str
+    #: The last step that the restart can rightly have found a checkpoint of.
+    latest: int
+    #: False if the run was crashed again, and so ends early.
+    complete: bool = True
+    #: Repeats the restart alone, and the whole experiment.
+    again: Again
+    prepare: Callable[[Plan], tuple[Run, Again]]
+
+    def judge(self, *, rounding: bool, allow: Sequence[str], budget: Budget) -> Verdict:
+        if broken := self._broken():
+            return broken
+        reference, run, again, plan = self.reference, self.run, self.again, Plan()
+        rules = Rules(same_length=self.complete and "step-count" not in allow)
+
+        def compared(a: Run, b: Run, until: int | None) -> Comparison:
+            return compare(last_attempts(a), last_attempts(b), replace(rules, until=until))
+
+        def disturbed(size: float) -> Groups:
+            shaken = again(replace(plan, disturbance=size))
+            _require_sound(shaken)
+            return last_attempts(shaken)
+
+        comparison = compared(reference, run, None)
+        if comparison.difference and allow:
+            scene = Scene(reference, run, comparison, self.checkpoint)
+            experiment = Experiment(scene, self.prepare, compared, allow)
+            reference, run, again, plan = experiment.with_allowed_causes_removed()
+            _require_sound(run)
+            comparison = compared(reference, run, None)
+        if comparison.difference and rounding:
+            ours, theirs = last_attempts(reference), last_attempts(run)
+            comparison, rules = compare_within_rounding(ours, theirs, disturbed, rules, base=theirs)
+        found = Diagnosis()
+        if comparison.difference:
+            scene = Scene(reference, run, comparison, self.checkpoint)
+            found = explain(Experiment(scene, self.prepare, compared, allow), budget)
+        return judged(
+            comparison,
+            (reference, run),
+            rounding=rules.envelopes is not None,
+            context=self.context,
+            causes=found.causes,
+            notes=found.notes,
+            metrics=differing_metrics(last_attempts(reference), last_attempts(run)),
+            allow=allow,
+        )
+
+    def _broken(self) -> Verdict | None:
+        """The verdict on a restart that does not even go on from its checkpoint."""
+        run, step = self.run, self.checkpoint.step
+        was_crashed = not self.complete and bool(run.trace.events("interrupt"))
+        failure = None if was_crashed or run.refusal() or run.trace.faults else run.failure()
+        if failure:
+            found = cause("restart-failed", f"the restart {failure}")
+            summary = f"the restart fails ({self.context})"
+            return Verdict(check="", verdict="fail", summary=summary, causes=(found,))
+        if not run.trace.trainings and not (run.refusal() or run.trace.faults):
+            raise NoVerdict(
+                f"the restart made no step ({self.context}). Crash earlier, or see whether it "
+                f"takes the training for finished{run.output_end()}"
+            )
+        _require_sound(run, complete=not was_crashed)
+        start = min(training.first_step for training in run.trace.last_attempts) - 1
+        if start > self.latest:
+            raise NoVerdict(
+                f"the restart loaded a checkpoint of step {start}, which was written after the "
+                "crash. Point the script's output at {dir}, or start it there with --cwd {dir}"
+            )
+        if start >= step:
+            return None
+        origin = f"the older checkpoint of step {start}" if start else "scratch"
+        detail = f"the restart begins from {origin}, though {self.checkpoint.path.name} holds step {step}"
+        return Verdict(
+            check="",
+            verdict="fail",
+            summary=f"the restart loses work ({self.context})",
+            causes=(cause("lost-work", detail, where=self.checkpoint.where),),
+        )
+
+
+def _require_sound(run: Run, *, complete: bool = True) -> None:
+    if problem := run.problem(complete=complete):
+        raise NoVerdict(f"the restart {problem}")

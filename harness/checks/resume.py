@@ -1,0 +1,188 @@
+"""Crashed and restarted, does a training go on exactly as it would have?"""
+
+import itertools
+import signal
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from ..compare.traces import Groups, Rules, compare
+from ..diagnose import chance
+from ..diagnose.budget import Budget
+from ..diagnose.pair import Again
+from ..diagnose.state import RESTORABLE
+from ..errors import NoVerdict, UsageError
+from ..launch.checkpoints import Checkpoint
+from ..launch.run import Run
+from ..trace.plan import Plan
+from ..training import Training
+from ..verdict import Verdict
+from . import crashes
+from .common import MAX_RUNS, allowed, check
+from .restarts import Restart
+from .torn import check_saves
+
+_CRASHES = ("pause", "kill", "exception", "kill-worker")
+_STEPS_PAST_SAVE = 2
+
+
+@check("resume")
+def check_resume(
+    training: Training,
+    *,
+    crash_at: int | Sequence[int] | None = None,
+    crash: str | signal.Signals = "pause",
+    crash_in_save: bool = False,
+    steps_after: int | None = None,
+    rounding: bool = False,
+    allow: Collection[str] = (),
+    max_runs: int = MAX_RUNS,
+) -> Verdict:
+    """Crash `training` as each step of `crash_at` returns, restart it, and compare what follows.
+
+    `crash` is one of:
+
+    - "pause": the restart gets the folder as it was at that moment, and is compared with the very
+      run that wrote it. So only the restore is judged, and an unseeded script can pass.
+    - "kill", "exception" or a signal: the run really ends that way, and the restart is compared
+      with an uninterrupted run.
+    - "kill-worker": the last rank is killed, and the framework restarts it by itself.
+
+    `steps_after` stops the runs that many steps after the last crash.
+    """
+    how = _crash_kind(crash)
+    allow = allowed(allow, (*chance.SOURCES, *RESTORABLE, "kernel", "step-count"))
+    steps = [crash_at] if isinstance(crash_at, int) else list(crash_at or ())
+    if any(b <= a for a, b in itertools.pairwise([0, *steps])):
+        raise UsageError(f"Crash steps count from 1 and must rise, unlike {crash_at}.")
+    if how == "kill-worker" and len(steps) > 1:
+        raise UsageError("A worker is killed at one step only. Give one crash step.")
+    if crash_in_save and (allow or rounding):
+        raise UsageError("Crashes in a save are judged exactly. Leave out allow and rounding.")
+    steps = steps or [_step_after_a_save(training, how)]
+    if steps_after is not None:
+        training = replace(training, steps=steps[-1] + steps_after)
+
+    verdicts, budget = [], Budget(max_runs)
+    for restart in (
+        _own_restart(training, steps[0])
+        if how == "kill-worker"
+        else _restarts(training, steps, how)
+    ):
+        verdicts.append(restart.judge(rounding=rounding, allow=allow, budget=budget))
+        if not verdicts[-1].passed:
+            return verdicts[-1]
+    if crash_in_save:
+        verdicts.append(check_saves(training, Rules()))
+        if not verdicts[-1].passed:
+            return verdicts[-1]
+    return replace(
+        verdicts[len(steps) - 1],
+        summary="; ".join(each.summary for each in verdicts),
+        steps_compared=sum(each.steps_compared for each in verdicts[: len(steps)]),
+        differing_metrics=tuple(
+            dict.fromkeys(m for each in verdicts for m in each.differing_metrics)
+        ),
+    )
+
+
+def _crash_kind(crash: str | signal.Signals) -> str:
+    if crash in _CRASHES:
+        return str(crash)
+    name = (
+        crash.name
+        if isinstance(crash, signal.Signals)
+        else f"SIG{crash.upper().removeprefix('SIG')}"
+    )
+    if name not in signal.Signals.__members__:
+        raise UsageError(
+            f"{crash!r} is no signal, such as SIGUSR1, nor one of {', '.join(_CRASHES)}."
+        )
+    return name
+
+
+def _step_after_a_save(training: Training, how: str) -> int:
+    plan = Plan(stop_after_save=_STEPS_PAST_SAVE)
+    trace = training.verified(training.launch("looking for a save", plan), "the run").trace
+    saves = [event.details for event in trace.events("save")]
+    saves = [save for save in saves if save["holds_weights"]] or saves
+    steps = sorted(
+        {save["holds_step"] for save in saves if 0 < save["holds_step"] < trace.last_step}
+    )
+    if steps:
+        return int(min(steps[0] + _STEPS_PAST_SAVE, trace.last_step))
+    if how.startswith("SIG"):
+        return max(1, trace.last_step // 2)
+    raise NoVerdict(
+        f"the script saved no checkpoint before its last step, {trace.last_step}. Have it save "
+        "earlier, with torch.save, pickle.dump, safetensors or torch.distributed.checkpoint"
+    )
+
+
+def _restarts(training: Training, steps: list[int], how: str) -> Iterator[Restart]:
+    for index, (leg, run) in enumerate(crashes.legs(training, steps, how)):
+        assert run
+        assert leg.site.checkpoint
+        if not index and how != "pause":
+            _require_same_start(leg.reference, crashes.last_attempts(leg.crashed))
+
+        def prepare(plan: Plan, count: int = index + 1) -> tuple[Run, Again]:
+            *_, (last, _) = crashes.legs(training, steps[:count], how, plan)
+            return last.reference, lambda then: last.restart(then, "replay")
+
+        checkpoint = leg.site.checkpoint
+        is_inside = checkpoint.path.is_relative_to(leg.folder.path)
+        name = checkpoint.path.relative_to(leg.folder.path) if is_inside else checkpoint.path
+        yield Restart(
+            reference=leg.reference,
+            run=run,
+            checkpoint=checkpoint,
+            context=f"{'crash' if how == 'pause' else how} at {steps[index]}, restarted from {name}",
+            latest=steps[index] if how == "pause" else leg.crashed.trace.last_step,
+            complete=how == "pause" or index == len(steps) - 1,
+            again=leg.restart,
+            prepare=prepare,
+        )
+
+
+def _own_restart(training: Training, step: int) -> Iterator[Restart]:
+    reference, run = training.run(), crashes.own_restart(training, step, Plan())
+    _require_same_start(reference, crashes.first_attempts(run))
+    killed = run.trace.events("interrupt")[0].time
+    saves = [
+        e.details
+        for e in run.trace.events("save")
+        if e.time < killed and e.details["holds_weights"]
+    ]
+    if not saves:
+        raise NoVerdict(f"no checkpoint was saved before the kill after step {step}. Kill later")
+    if not run.failure() and not any(training.identity.attempt for training in run.trace.trainings):
+        raise NoVerdict(
+            f"no step was made after the kill, yet the command succeeded{run.output_end()}"
+        )
+
+    def again(plan: Plan) -> Run:
+        return crashes.own_restart(training, step, plan)
+
+    checkpoint = Checkpoint(
+        Path(saves[-1]["path"] or "a checkpoint"), saves[-1]["holds_step"], (saves[-1],)
+    )
+    yield Restart(
+        reference=reference,
+        run=run,
+        checkpoint=checkpoint,
+        context=f"worker killed at {step}, restarted from step {checkpoint.step}",
+        latest=step,
+        again=again,
+        prepare=lambda plan: (training.launch("replay", plan), again),
+    )
+
+
+def _require_same_start(reference: Run, crashed: Groups) -> None:
+    difference = compare(reference.trace.groups, crashed, Rules(same_length=False)).difference
+    if difference:
+        raise NoVerdict(
+            f"the training does not repeat itself: before the crash it differs from the "
+            f"uninterrupted run at step {difference.step} ({difference.detail}). Make the rerun "
+            "check pass first, or use the default kind of crash, which judges the restore alone"
+        )

@@ -1,0 +1,136 @@
+"""Crashes a training at each stage of its saves."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from ..compare.traces import Rules, compare
+from ..diagnose.causes import cause
+from ..errors import NoVerdict
+from ..launch import workspace
+from ..launch.run import Run
+from ..trace.plan import Plan, RunFolder
+from ..trace.reader import Trace
+from ..training import Training
+from ..verdict import Verdict
+from ..wording import counted
+from .crashes import Folder, Site, last_attempts
+
+# The first save finds an empty folder; the second overwrites, or rotates, the first.
+_SAVES = 2
+
+Listing = dict[Path, tuple[int, int, int]]
+
+
+class _Stages:
+    """The probe waits before each change to the folder, and this notes what a crash would leave."""
+
+    def __init__(self, folder: Folder) -> None:
+        self.sites: list[tuple[str, Site]] = []
+        self._folder = folder
+        self._listing: Listing = {}
+        self._pending: list[tuple[str, Site]] = []
+        self._saved_steps: set[int] = set()
+
+    def on_wait(self, point: str, run: RunFolder) -> bool:
+        stage = point.split(" ", 3)[3]
+        listing = _listing(self._folder.path)
+        if listing == self._listing and not (self._pending and stage == "after the save"):
+            return True
+        trace = Trace(run.trace)
+        if listing != self._listing:
+            site = self._folder.site(trace.last_step, run, goes_on=False)
+            self._pending += [*self._torn(site, listing, run), (stage, site)]
+            self._listing = listing
+        if stage == "after the save":
+            steps = {event.step for event in trace.events("save")}
+            # Changes with no save among them are logs and the like.
+            self.sites += self._pending if steps - self._saved_steps else []
+            self._pending, self._saved_steps = [], steps
+            if len(steps - {0}) >= _SAVES:
+                run.release("saves")
+        return True
+
+    def _torn(self, whole: Site, listing: Listing, run: RunFolder) -> Iterator[tuple[str, Site]]:
+        # A rename keeps the inode and the time, and happens all at once.
+        moved = set(self._listing.values())
+        intact = workspace.new_folder("intact") / "dir"
+        for name in (
+            name for name, status in listing.items() if status not in moved and status[1] > 1
+        ):
+            # The paused run may hold this very file open, so it is moved aside and not cut.
+            self._folder.path.rename(intact)
+            try:
+                workspace.copy_folder(whole.copy, self._folder.path)
+                os.truncate(self._folder.path / name, listing[name][1] // 2)
+                site = self._folder.site(whole.step, run, goes_on=False)
+            finally:
+                workspace.remove(self._folder.path)
+                intact.rename(self._folder.path)
+            yield f"in the middle of {name}", site
+
+
+def check_saves(training: Training, rules: Rules) -> Verdict:
+    folder = Folder(training)
+    stages = _Stages(folder)
+    reference = folder.launch("crash in save", Plan(wait_in_saves=True), on_wait=stages.on_wait)
+    training.verified(reference, "the run")
+    if not stages.sites:
+        raise NoVerdict("no save into {dir} was followed by a step, so none could be crashed")
+    needs_path = training.parsed(restart=True).mentions("checkpoint")
+    steps, tried, safe = 0, 0, None
+    for stage, site in stages.sites:
+        if needs_path and not site.checkpoint and not safe:
+            continue
+        # Where the save destroyed the only checkpoint, a user would try that file all the same.
+        site = site if site.checkpoint or not safe else replace(site, path=safe.path)
+        run = folder.launch("restart", Plan(), site, slot=1)
+        fault, compared = _fault(reference, run, safe.step if safe else 0, rules)
+        steps, tried = max(steps, compared), tried + 1
+        if fault:
+            where = next(
+                filter(None, (e.details["where"] for e in reference.trace.events("save"))), None
+            )
+            return Verdict(
+                check="",
+                verdict="fail",
+                summary=f"a crash during the save after step {site.step} breaks the restart",
+                steps_compared=steps,
+                causes=(
+                    cause(
+                        "torn-checkpoint",
+                        f"crashed {stage}, the restart {fault}",
+                        where=where,
+                        confirmed=True,
+                    ),
+                ),
+            )
+        safe = site.checkpoint if stage == "after the save" and site.checkpoint else safe
+    summary = f"sound after crashes at {counted(tried, 'stage')} of its saves"
+    return Verdict(check="", verdict="pass", summary=summary, steps_compared=steps)
+
+
+def _fault(reference: Run, run: Run, safe_step: int, rules: Rules) -> tuple[str | None, int]:
+    """What went wrong, if anything, and how many steps were compared."""
+    if failure := run.failure():
+        return failure, 0
+    if problem := run.problem():
+        raise NoVerdict(f"the restart {problem}")
+    start = min(training.first_step for training in run.trace.last_attempts) - 1
+    if start < safe_step:
+        return f"begins at step {start + 1}, and the checkpoint of step {safe_step} is lost", 0
+    if not start:
+        return None, 0  # Nothing was saved yet, and a new start need not repeat the old one.
+    comparison = compare(last_attempts(reference), last_attempts(run), rules)
+    difference = comparison.difference
+    return (
+        difference and f"differs at step {difference.step}: {difference.detail}",
+        comparison.steps,
+    )
+
+
+def _listing(folder: Path) -> Listing:
+    files = (path for path in folder.rglob("*") if path.is_file() and not path.is_symlink())
+    statuses = {path.relative_to(folder): path.stat() for path in files}
+    return {name: (s.st_ino, s.st_size, s.st_mtime_ns) for name, s in statuses.items()}

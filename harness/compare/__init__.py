@@ -1,0 +1,1 @@
+"""Aligns two traces and finds their first difference."""

@@ -1,0 +1,44 @@
+"""Brings the steps of two groups of ranks, and the tensors in them, side by side."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+from ..trace.reader import TrainingTrace
+from ..trace.records import Step
+from ..trace.tensors import Fingerprint, Tensors
+
+Group = Sequence[TrainingTrace]
+#: One step as each rank made it.
+Row = list[Step]
+
+
+def rows(group: Group) -> Iterator[Row]:
+    """Up to the last step that every rank made."""
+    return map(list, zip(*(training.steps() for training in group), strict=False))
+
+
+def paired_rows(a: Group, b: Group, until: int | None = None) -> Iterator[tuple[Row, Row]]:
+    """The steps that both have. A turn that one lacks shows in the state that enters the next."""
+    left, right = rows(a), rows(b)
+    ours, theirs = next(left, None), next(right, None)
+    while ours and theirs and (until is None or ours[0].number <= until):
+        behind, ahead = ours[0].position < theirs[0].position, ours[0].position > theirs[0].position
+        if not behind and not ahead:
+            yield ours, theirs
+        ours = ours if ahead else next(left, None)
+        theirs = theirs if behind else next(right, None)
+
+
+def paired_ranks(a: Row, b: Row) -> Iterator[tuple[int, Step, Step]]:
+    """With another world size, each rank of the larger is held against the other's rank 0."""
+    if len(a) != len(b):
+        a, b = (a, [b[0]] * len(a)) if len(a) > len(b) else ([a[0]] * len(b), b)
+    return zip(itertools.count(), a, b)
+
+
+def paired_tensors(a: Tensors, b: Tensors) -> dict[str, tuple[Fingerprint, Fingerprint]]:
+    """By name; by position if the same shapes in the same order merely have other names."""
+    same_shapes = [column.shape for column in a.layout] == [column.shape for column in b.layout]
+    if same_shapes and a.keys() != b.keys():
+        return {name: (a[name], other) for name, other in zip(a, b.values(), strict=True)}
+    return {name: (a[name], b[name]) for name in a if name in b}

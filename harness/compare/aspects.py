@@ -1,0 +1,157 @@
+"""The ways in which one step of two trainings can differ, each put into words."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from ..trace.plan import SPEED_OPTIONS
+from ..trace.records import Batch, Step
+from ..trace.tensors import Fingerprint, Tensors, relative_distance
+from ..verdict import Difference
+from ..wording import counted, first_of
+from .align import Row, paired_tensors
+
+_TITLES = {
+    "weights_in": "entering weights",
+    "buffers_in": "entering buffers",
+    "optimizer_in": "entering optimizer state",
+    "side_in": "tensors that no optimizer owns",
+    "gradients": "gradients",
+    "weights": "weights",
+    "buffers": "buffers",
+}
+TABLES = tuple(_TITLES)
+# A copy of the best model, or a cached mask, may exist in one run only and do no harm.
+_MAY_BE_MISSING = ("buffers_in", "side_in", "buffers")
+
+
+def table_distance(table: str, a: Step, b: Step) -> float:
+    ours, theirs = getattr(a, table), getattr(b, table)
+    if ours.same_bits(theirs):
+        return 0.0
+    if _unmatched(table, ours, theirs):
+        return math.inf
+    return relative_distance(paired_tensors(ours, theirs).values())
+
+
+def table_difference(table: str, a: Step, b: Step, limit: float | None = None) -> Difference | None:
+    """With a `limit`, the tensor that is furthest off is named; else the first that differs."""
+    ours, theirs = getattr(a, table), getattr(b, table)
+    if ours.same_bits(theirs):
+        return None
+    title, pairs = _TITLES[table], paired_tensors(ours, theirs)
+    if missing := _unmatched(table, ours, theirs):
+        side = "second" if missing[0] in ours else "first"
+        detail = f"{title}: {first_of(missing)} missing in the {side} run"
+        return Difference(
+            step=a.number, aspect=table, name=missing[0], detail=detail, count=len(missing)
+        )
+    names = [name for name, (x, y) in pairs.items() if not x.same_bits(y)]
+    if not names:
+        return None
+    name = names[0]
+    if limit is not None:
+        name = max(names, key=lambda each: math.dist(*(f.sketch for f in pairs[each])))
+    distance = relative_distance([pairs[name]])
+    detail = f"{title}: {name} {_how(*pairs[name], distance)}"
+    detail += f"; {len(names)} of {len(pairs)} tensors differ" if len(pairs) > 1 else ""
+    detail += "" if limit is None else f"; rounding explains {limit:.1e}"
+    return Difference(
+        step=a.number, aspect=table, name=name, detail=detail, count=len(names), distance=distance
+    )
+
+
+def circumstances(a: Step, b: Step) -> Iterator[Difference]:
+    """What else differs. It is no fault in itself, but may explain one."""
+
+    def found(aspect: str, name: str, detail: str) -> Difference:
+        return Difference(step=a.number, aspect=aspect, name=name, detail=detail)
+
+    if a.optimizer != b.optimizer and "mark_step" not in (a.optimizer, b.optimizer):
+        yield found(
+            "settings", "optimizer", f"the optimizer is {a.optimizer} against {b.optimizer}"
+        )
+    if a.settings != b.settings:
+        for name in a.settings:
+            ours, theirs = a.settings[name], b.settings.get(name, a.settings[name])
+            aspect = "scaler" if name.startswith("GradScaler") else "settings"
+            steers = aspect == "scaler" or not ("." in name or name.split()[-1] in SPEED_OPTIONS)
+            if steers and not _close(ours, theirs):
+                yield found(aspect, name, f"{name} is {_short(ours)} against {_short(theirs)}")
+    if layers := sorted(n for n, kind in a.eval_mode.items() ^ b.eval_mode.items()):
+        side = "first" if layers[0] in a.eval_mode else "second"
+        names = first_of([name or "the model" for name in layers])
+        yield found("mode", layers[0], f"{names} in eval mode in the {side} run only")
+    if (ours := _precisions(a)) != (theirs := _precisions(b)):
+        yield found("precision", "", f"the precision is {ours} against {theirs}")
+    if a.entered == b.entered:
+        for name, state in a.rng.items():
+            if b.rng.get(name, state) != state:
+                yield found("rng", name, f"the state of {generator_title(name)} differs")
+
+
+def data_differences(a: Row, b: Row) -> Iterator[Difference]:
+    """The same samples are the same data, however they are split into batches and over ranks."""
+    for source, aspect in (("loader", "data"), ("model", "inputs")):
+        ours, theirs = (_samples(row, source) for row in (a, b))
+        if ours and theirs and ours != theirs:
+            changed = max((ours - theirs).total(), (theirs - ours).total())
+            what = "the batch" if source == "loader" else "the model's input"
+            sizes = ours.total(), theirs.total()
+            detail = f"{what} differs in {changed} of {counted(sizes[0], 'sample')}"
+            if sizes[0] != sizes[1]:
+                detail = f"{what} has {counted(sizes[0], 'sample')} against {sizes[1]}"
+            yield Difference(step=a[0].number, aspect=aspect, detail=detail, count=changed)
+
+
+def generator_title(name: str) -> str:
+    library, _, where = name.partition(" ")
+    library = {"python": "Python", "numpy": "NumPy"}.get(library, library)
+    if where == "cuda":
+        return "torch's CUDA generator"
+    return f"the {library} generator made at {where}" if where else f"{library}'s global generator"
+
+
+def _samples(row: Row, source: str) -> Counter[int]:
+    batches: list[Batch] = [each for step in row for each in step.batches if each.source == source]
+    return Counter(sample for batch in batches for sample in batch.samples or (batch.rest,))
+
+
+def _unmatched(table: str, ours: Tensors, theirs: Tensors) -> list[str]:
+    pairs = paired_tensors(ours, theirs)
+    if table in _MAY_BE_MISSING or len(pairs) == len(ours) == len(theirs):
+        return []
+    lone = {name: f for side in (ours, theirs) for name, f in side.items() if name not in pairs}
+    # State of zeros is what an optimizer starts from when it has none.
+    return [name for name, f in lone.items() if table != "optimizer_in" or f.squares]
+
+
+def _how(a: Fingerprint, b: Fingerprint, distance: float) -> str:
+    if a.shape != b.shape:
+        return f"has shape {list(a.shape)} against {list(b.shape)}"
+    if a.dtype != b.dtype:
+        return f"is {a.dtype} against {b.dtype}"
+    if math.prod(a.shape) == 1:
+        return f"is {a.values[0]:.9g} against {b.values[0]:.9g}"
+    if not math.isfinite(distance):
+        return "differs, and is not finite"
+    return f"differs by {distance:.1e} of its size" if distance else "differs in its bits"
+
+
+def _precisions(step: Step) -> str:
+    kinds = {column.dtype for column in step.weights.layout} | set(step.precisions)
+    return " with ".join(sorted(kinds - {"tf32"}, reverse=True))
+
+
+def _close(a: Any, b: Any) -> bool:
+    """A rate that was kept in a tensor differs from the float in its last digits."""
+    if isinstance(a, list) and isinstance(b, list):
+        return len(a) == len(b) and all(map(_close, a, b))
+    if isinstance(a, int | float) and isinstance(b, int | float):
+        return math.isclose(a, b, rel_tol=1e-6) or (math.isnan(a) and math.isnan(b))
+    return bool(a == b)
+
+
+def _short(value: Any) -> str:
+    return f"{value:.6g}" if isinstance(value, float) else str(value)

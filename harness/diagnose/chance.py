@@ -1,0 +1,121 @@
+"""Finds the sources of chance that matter: pin them all, then vary one at a time."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from ..compare.aspects import generator_title
+from ..compare.traces import Comparison
+from ..launch.run import Run
+from ..verdict import Cause
+from .causes import cause
+
+SOURCES = ("rng-torch", "rng-numpy", "rng-python", "hash-order", "clock", "file-order")
+
+Pins = dict[str, int]
+
+# Two hash seeds often put a small set into the same order, so a few more are tried.
+_VARIANTS = (1, 2, 3, 4)
+_DETAILS = {
+    "hash-order": "the result depends on the order of a set, or on hash() of a string",
+    "clock": "the result depends on the time or the process id",
+    "file-order": "the result depends on the order in which a directory is listed",
+    "threads": "the result depends on the number of threads",
+}
+_PRIVATE_FIXES = {
+    "rng-torch": "call manual_seed(seed) there, not seed()",
+    "rng-numpy": "give it a seed, as in numpy.random.default_rng(seed)",
+    "rng-python": "give it a seed, as in random.Random(seed); in a loader worker, get_worker_info().seed",
+}
+
+
+class ChanceSearch:
+    """`replay` makes a run with these pins, and `agree` tells whether two such runs agree."""
+
+    def __init__(
+        self,
+        replay: Callable[[Pins], Run],
+        agree: Callable[[Run, Run], bool],
+        suspects: Sequence[str],
+        pinned: Run | None = None,
+    ) -> None:
+        self._replay = replay
+        self._agree = agree
+        self._suspects = suspects
+        self._pins = all_pinned()
+        self._pinned = pinned
+        self._repeats = False
+
+    def causes(self, *, expected: bool) -> Iterator[Cause]:
+        """`expected` says that the runs differ and nothing else explains it."""
+        self._pinned = self._pinned or self._replay(self._pins)
+        if expected and not self._is_repeatable():
+            self._pins["kernel"] = 0
+            self._pinned = self._replay(self._pins)
+            if not self._is_repeatable():
+                return
+            yield cause(
+                "kernel", "an operator gives other outputs for the same inputs", confirmed=True
+            )
+            expected = False
+        lines = self._lines()
+        present = [s for s in self._suspects if s in lines or s in ("hash-order", "threads")]
+        for variant in _VARIANTS if expected else _VARIANTS[:1]:
+            known = not expected or variant > 1
+            if known and not self._matters(present, variant):
+                continue
+            guilty = list(self._bisect(present, variant, known))
+            for id in guilty:
+                yield from self._locate(id, lines.get(id, [None]), variant)
+            if guilty:
+                return
+
+    def _is_repeatable(self) -> bool:
+        assert self._pinned
+        return self._agree(self._pinned, self._replay(self._pins))
+
+    def _matters(self, sources: Sequence[str], variant: int) -> bool:
+        assert self._pinned
+        varied = self._pins | dict.fromkeys(sources, variant)
+        return bool(sources) and not self._agree(self._pinned, self._replay(varied))
+
+    def _bisect(self, sources: Sequence[str], variant: int, known: bool) -> Iterator[str]:
+        """Those that matter. `known` says that varying them all at once changed the result."""
+        if len(sources) == 1 and known:
+            yield sources[0]
+        elif sources:
+            middle = max(1, len(sources) // 3)
+            for part in (sources[:middle], sources[middle:]):
+                if self._matters(part, variant):
+                    yield from self._bisect(part, variant, True)
+
+    def _lines(self) -> dict[str, list[str | None]]:
+        assert self._pinned
+        lines: dict[str, list[str | None]] = {}
+        for id, where in self._pinned.folder.posted("sources"):
+            if where not in lines.setdefault(id, []):
+                lines[id].append(where)
+        return lines
+
+    def _locate(self, id: str, lines: list[str | None], variant: int) -> Iterator[Cause]:
+        sources = {f"{id} at {where}": where for where in reversed(lines)}
+        guilty = [sources[source] for source in self._bisect(list(sources), variant, True)]
+        where = next(filter(None, guilty), None)
+        if id in _DETAILS:
+            yield cause(id, _DETAILS[id], where=where, confirmed=True)
+            return
+        library = id.removeprefix("rng-")
+        names = [generator_title(f"{library} {each or ''}".strip()) for each in guilty or [None]]
+        detail = f"{' and '.join(names)} {'is' if len(names) == 1 else 'are'} not seeded"
+        fix = _PRIVATE_FIXES[id] if guilty and None not in guilty else None
+        yield cause(id, detail, where=where, confirmed=True, fix=fix)
+
+
+def all_pinned() -> Pins:
+    return dict.fromkeys(SOURCES, 0)
+
+
+def suspected(comparison: Comparison) -> list[Cause]:
+    """Without replays. Only torch's generator is nearly sure to matter when its state differs."""
+    names = [clue.name for clue in comparison.clues if clue.aspect == "rng"]
+    return [cause("rng-torch", f"the state of {generator_title('torch')} differs")] * (
+        "torch" in names
+    )

@@ -1,0 +1,182 @@
+"""Explains why one run differs from another that it should equal: a restart, or a variant."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field, replace
+
+from ..compare.traces import Comparison, Rules, compare
+from ..launch.run import Run
+from ..trace.plan import Plan
+from ..verdict import Cause, Difference
+from . import chance
+from .budget import HORIZON, Budget, NoReplay
+from .causes import cause
+from .describe import Scene
+from .residue import residue
+from .state import StateSearch, suspects
+
+#: Runs the second side with a plan.
+Again = Callable[[Plan], Run]
+
+_KEPT_BATCHES = 100
+_KEPT_GRADIENTS = 3
+_BY_GRADIENTS = ("computation", "gradient-scale", "reduction-order", "pending-gradients", "data")
+
+
+@dataclass
+class Experiment:
+    """How to do both sides once more."""
+
+    scene: Scene
+    #: Runs the first side with a plan, and gives the means to run the second against it.
+    prepare: Callable[[Plan], tuple[Run, Again]]
+    #: Compares a second side with a first, up to a step.
+    compare: Callable[[Run, Run, int | None], Comparison]
+    allow: Collection[str] = ()
+
+    def plans(self, pins: chance.Pins, end: int | None) -> tuple[Plan, Plan]:
+        """For the first side, which keeps its state, and for the second, which may take it over."""
+        found = self.scene.comparison
+        assert found.difference
+        start, at = found.start - 1, found.difference.step
+        last = end or self.scene.reference.trace.last_step
+        with_data = found.clue("data") or self.allowed_parts.count("data")
+        first = Plan(
+            pins=pins,
+            stop_at=end,
+            keep=(start, last),
+            keep_batches=(start, at + _KEPT_BATCHES if end else last) if with_data else (0, 0),
+            keep_gradients=(at - 1, at - 1 + _KEPT_GRADIENTS),
+        )
+        return first, Plan(pins=pins, stop_at=end, restore=self.allowed_parts)
+
+    @property
+    def allowed_parts(self) -> list[str]:
+        return [*self.allow, *["data", "rng-torch of torch"] * ("worker-rng" in self.allow)]
+
+    def with_allowed_causes_removed(self) -> tuple[Run, Run, Again, Plan]:
+        """Both sides once more, and the means and the plan to repeat the second."""
+        pins = {id: 0 for id in self.allow if id in (*chance.SOURCES, "kernel")}
+        first, second = self.plans(pins, None)
+        reference, again = self.prepare(first)
+        second = replace(second, restore_from=str(reference.folder.root))
+        return reference, again(second), again, second
+
+
+@dataclass
+class Diagnosis:
+    causes: list[Cause] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def explain(experiment: Experiment, budget: Budget) -> Diagnosis:
+    investigation = _Investigation(experiment, budget)
+    notes = []
+    try:
+        investigation.run()
+    except NoReplay as reason:
+        notes.append(str(reason))
+    causes = [each for each in investigation.causes() if each.id not in experiment.allow]
+    return Diagnosis(causes or [cause("unknown", "no replay explains the difference")], notes)
+
+
+class _Investigation:
+    def __init__(self, experiment: Experiment, budget: Budget) -> None:
+        self._experiment = experiment
+        self._scene = experiment.scene
+        self._budget = budget
+        self._state = StateSearch(self._replay, self._judge, self._agree)
+        self._others: list[Cause] = []
+        self._finished = False
+
+    def run(self) -> None:
+        difference = self._scene.comparison.difference
+        assert difference
+        if difference.aspect == "length" and self._scene.checkpoint:
+            self._others, self._finished = [self._residue(self._scene.comparison)], True
+            return
+        self._end = difference.step + HORIZON
+        self._first, self._second = self._experiment.plans(chance.all_pinned(), self._end)
+        self._reference = self._budget.spend(self._prepare)
+        left = self._state.search()
+        self._finished = True
+        parts = list(self._state.parts)
+        if left.difference:
+            self._others = [self._residue(left)]
+            self._confirm_residue(parts, left.difference)
+            return
+        search = chance.ChanceSearch(
+            lambda pins: self._replay(parts, pins),
+            lambda a, b: self._agree(a, b, self._until(parts)),
+            [id for id in chance.SOURCES if id not in self._experiment.allow],
+            self._state.run(parts),
+        )
+        self._others.extend(search.causes(expected=not parts))
+
+    def causes(self) -> list[Cause]:
+        parts, others = self._state.parts, self._others
+        if not self._finished and not parts:
+            # No replay ran. Of the generators, only torch's is nearly sure to matter.
+            found = suspects(self._scene.comparison)
+            parts = {p: clue for p, clue in found.items() if clue.aspect != "rng" or "torch" in p}
+            others = [] if parts else [self._residue(self._scene.comparison)]
+        named = self._scene.causes(parts, self._state.confirmed)
+        return named + [each for each in others if each.id not in {known.id for known in named}]
+
+    def _prepare(self) -> Run:
+        reference, self._again = self._experiment.prepare(self._first)
+        return reference
+
+    def _replay(self, parts: list[str], pins: chance.Pins | None = None) -> Run:
+        plan = replace(
+            self._second,
+            pins=pins or self._second.pins,
+            restore=[*self._second.restore, *parts],
+            restore_from=str(self._reference.folder.root),
+        )
+        return self._budget.spend(lambda: self._again(plan))
+
+    def _judge(self, run: Run, parts: list[str]) -> Comparison:
+        found = self._experiment.compare(self._reference, run, self._until(parts, run))
+        # With other batches an epoch has another length too.
+        is_consequence = (
+            "data" in parts and found.difference and found.difference.aspect == "length"
+        )
+        return replace(found, difference=None) if is_consequence else found
+
+    def _until(self, parts: list[str], run: Run | None = None) -> int:
+        """Borrowed batches do not move the ends of epochs, so compare only up to the next one."""
+        if "data" not in parts:
+            return self._end
+        at = self._state.parts["data"].step if "data" in self._state.parts else 0
+        runs = [self._reference, *([run] if run else [])]
+        ends = [e.step for each in runs for e in each.trace.events("iterator") if e.step >= at]
+        return min([*ends, max(at, self._first.keep_batches[1])])
+
+    def _agree(self, a: Run, b: Run, until: int) -> bool:
+        return compare(a.trace.groups, b.trace.groups, Rules(until=until)).difference is None
+
+    def _residue(self, left: Comparison) -> Cause:
+        threads = {
+            run.trace.trainings[-1].environment["threads"]
+            for run in (self._scene.reference, self._scene.other)
+        }
+        found = residue(left, restart=bool(self._scene.checkpoint), threads_differ=len(threads) > 1)
+        return (
+            replace(found, where=self._scene.checkpoint.where) if self._scene.checkpoint else found
+        )
+
+    def _confirm_residue(self, parts: list[str], left: Difference) -> None:
+        (found,) = self._others
+        if found.id in ("computation", "unknown") and not self._agree(
+            self._state.run(parts), self._replay(parts), left.step
+        ):
+            search = chance.ChanceSearch(
+                lambda pins: self._replay(parts, pins),
+                lambda a, b: self._agree(a, b, left.step),
+                [],
+            )
+            self._others = list(search.causes(expected=True))
+        elif found.id in _BY_GRADIENTS and left.step - 1 in range(*self._first.keep_gradients):
+            run = self._replay([*parts, "gradients"])
+            after = self._experiment.compare(self._reference, run, left.step)
+            self._others = [replace(found, confirmed=after.first_step is None)]

@@ -1,0 +1,79 @@
+"""Names a difference that is left when all state that could be restored has been."""
+
+import math
+
+from ..compare.align import paired_tensors
+from ..compare.traces import Comparison
+from ..trace.precision import step_epsilon
+from ..trace.records import Step
+from ..trace.tensors import relative_distance
+from ..verdict import Cause
+from .causes import cause
+
+_LATER_STATE = {
+    "side_in": "side-state",
+    "buffers": "buffers",
+    "optimizer_in": "optimizer-state",
+    "scaler": "grad-scaler",
+    "settings": "learning-rate",
+    "length": "step-count",
+}
+
+
+def residue(comparison: Comparison, *, restart: bool, threads_differ: bool = False) -> Cause:
+    difference = comparison.difference
+    assert difference
+
+    def named(id: str, detail: str, fix: str | None = None) -> Cause:
+        return cause(id, detail, fix=fix, restart=restart)
+
+    if precision := comparison.clue("precision"):
+        return named("dtype", precision.detail)
+    if difference.aspect in _LATER_STATE:
+        return named(_LATER_STATE[difference.aspect], difference.detail)
+    assert comparison.rows
+    ours, theirs = comparison.rows
+    if difference.aspect == "weights" and (settings := comparison.clue("settings")):
+        return named("learning-rate", settings.detail)
+    if difference.aspect == "weights_in":
+        return named("weights", difference.detail)
+    if difference.aspect != "gradients":
+        return named("unknown", "the same gradients and settings give other weights")
+    if restart and len(ours[0].losses) != len(theirs[0].losses):
+        counts = f"{len(theirs[0].losses)} backward passes after the restart, and had {len(ours[0].losses)}"
+        return named("pending-gradients", f"step {difference.step} has {counts}")
+    if factor := gradient_factor(ours[0], theirs[0]):
+        return named(
+            "gradient-scale", f"the second run's gradients are {factor:.4g} times the first's"
+        )
+    if data := comparison.clue("data"):
+        return named("data", data.detail)
+    if inputs := comparison.clue("inputs"):
+        return named("data", inputs.detail)
+    pairs = paired_tensors(ours[0].gradients, theirs[0].gradients).values()
+    if relative_distance(pairs) < 100 * step_epsilon(ours[0]):
+        size = "the gradients differ by no more than rounding"
+        if threads_differ:
+            return named("threads", f"the runs use other numbers of threads, and {size}")
+        if len(theirs) > 2 or len(ours) != len(theirs):
+            return named("reduction-order", f"{size}: the ranks add them up in another order")
+        return named("computation", f"with the same state and data {size}", "allow --rounding")
+    return named("computation", "the same state and data give other gradients")
+
+
+def gradient_factor(a: Step, b: Step) -> float | None:
+    """The factor between the gradients, if that is all by which they differ."""
+    pairs = list(paired_tensors(a.gradients, b.gradients).values())
+    ours, theirs = (sum(pair[side].squares for pair in pairs) for side in (0, 1))
+    if not (0 < ours < math.inf and 0 < theirs < math.inf):
+        return None
+    factor = math.sqrt(theirs / ours)
+    scaled = [
+        (x._replace(sketch=tuple(factor * v for v in x.sketch), squares=y.squares), y)
+        for x, y in pairs
+    ]
+    rest = relative_distance(scaled)
+    noise = min(0.05, 100 * step_epsilon(a))
+    return (
+        factor if rest < noise and abs(factor - 1) > max(10 * rest, 2 * step_epsilon(a)) else None
+    )

@@ -1,0 +1,85 @@
+"""Finds the parts of the state that matter: restore suspects until the runs agree, then drop
+each that the agreement does not need."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from ..compare.traces import Comparison
+from ..launch.run import Run
+from ..verdict import Difference
+
+#: The part of the state that makes each clue go away. These count at the first step only:
+#: later, other state is a consequence.
+_ENTERING = {
+    "weights_in": "weights",
+    "buffers_in": "buffers",
+    "optimizer_in": "optimizer-state",
+    "side_in": "side-state",
+    "scaler": "grad-scaler",
+}
+_ANY_TIME = {"settings": "learning-rate", "mode": "train-mode"}
+
+#: What `--allow` can take over from the other run.
+RESTORABLE = (*_ENTERING.values(), *_ANY_TIME.values(), "data", "worker-rng")
+
+
+def suspects(comparison: Comparison) -> dict[str, Difference]:
+    found = {}
+    for clue in comparison.clues:
+        if clue.aspect in _ENTERING and clue.step == comparison.start:
+            found[_ENTERING[clue.aspect]] = clue
+        elif clue.aspect in _ANY_TIME and clue.name != "optimizer":
+            found[_ANY_TIME[clue.aspect]] = clue
+        elif clue.aspect == "rng":
+            found[f"rng-{clue.name.partition(' ')[0]} of {clue.name}"] = clue
+    return found
+
+
+@dataclass
+class StateSearch:
+    #: Makes a run with these parts restored.
+    replay: Callable[[list[str]], Run]
+    #: Compares a run that had these parts restored with the reference.
+    judge: Callable[[Run, list[str]], Comparison]
+    #: Whether two replays agree with each other up to this step.
+    agree: Callable[[Run, Run, int], bool]
+
+    #: The suspects so far, each with the clue that led to it.
+    parts: dict[str, Difference] = field(default_factory=dict)
+    confirmed: set[str] = field(default_factory=set)
+    _runs: dict[frozenset[str], Run] = field(default_factory=dict)
+
+    def search(self) -> Comparison:
+        """Returns what differs still with `parts` restored."""
+        left = self._compare(list(self.parts))
+        while left.difference:
+            new = {part: clue for part, clue in suspects(left).items() if part not in self.parts}
+            data = left.clue("data")
+            # Last, because a lost generator changes the shuffle too, and is then the cause.
+            if not new and data and "data" not in self.parts:
+                new = {"data": data}
+            if not new:
+                break
+            self.parts |= new
+            left = self._compare(list(self.parts))
+        for part in sorted(self.parts, key=lambda each: each != "data"):
+            if self._is_needed(part, left):
+                self.confirmed.add(part)
+            else:
+                del self.parts[part]
+        return left
+
+    def run(self, parts: list[str]) -> Run:
+        if frozenset(parts) not in self._runs:
+            self._runs[frozenset(parts)] = self.replay(parts)
+        return self._runs[frozenset(parts)]
+
+    def _compare(self, parts: list[str]) -> Comparison:
+        return self.judge(self.run(parts), parts)
+
+    def _is_needed(self, part: str, left: Comparison) -> bool:
+        everything = list(self.parts)
+        without = self.run([each for each in everything if each != part])
+        if left.difference:
+            return not self.agree(self.run(everything), without, left.difference.step)
+        return self.judge(without, everything).difference is not None

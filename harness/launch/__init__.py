@@ -1,0 +1,1 @@
+"""Starts, pauses, kills and cleans up after runs."""

@@ -1,0 +1,74 @@
+"""Finds and ends the processes of one run, and no others."""
+
+import contextlib
+import os
+import time
+
+import psutil
+
+from ..trace.plan import VARIABLE
+
+
+class ProcessTree:
+    """Ray and torchrun put their children into new sessions, and orphans lose their parent.
+
+    So a process belongs to the run if it descends from one that does, is in the session of the
+    first, or carries the run's own folder in its environment.
+    """
+
+    def __init__(self, pid: int, marker: str) -> None:
+        self._session = pid
+        self._marker = marker
+        self._known: set[psutil.Process] = set()
+        with contextlib.suppress(psutil.Error):
+            self._known.add(psutil.Process(pid))
+
+    def look(self) -> None:
+        """Remember the descendants, which may be orphans by the time they are to be ended."""
+        self._known = {process for process in self._known if _is_alive(process)}
+        pids = {process.pid for process in self._known}
+        everyone = list(psutil.process_iter(["ppid"]))
+        while children := [p for p in everyone if p.info["ppid"] in pids and p.pid not in pids]:
+            self._known.update(children)
+            pids.update(child.pid for child in children)
+
+    def kill(self) -> None:
+        """All are stopped first, so that none sees another die and reacts, as by saving."""
+        while alive := self._members():
+            for act in (psutil.Process.suspend, psutil.Process.kill):
+                for process in alive:
+                    with contextlib.suppress(psutil.Error):
+                        act(process)
+            if not self._await(alive):
+                return
+
+    def _members(self) -> list[psutil.Process]:
+        self._known.update(filter(self._is_marked, psutil.process_iter()))
+        self.look()
+        return list(self._known)
+
+    def _is_marked(self, process: psutil.Process) -> bool:
+        try:
+            if os.getsid(process.pid) == self._session:
+                return True
+            return process.environ().get(VARIABLE) == self._marker
+        except (OSError, psutil.Error):
+            return False
+
+    @staticmethod
+    def _await(processes: list[psutil.Process]) -> bool:
+        """False if one cannot be ended, such as a process stuck in a driver."""
+        # Not psutil.wait_procs, which would take the exit status from whoever started them.
+        deadline = time.monotonic() + 30
+        while any(map(_is_alive, processes)):
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(0.005)
+        return True
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False

@@ -1,0 +1,137 @@
+"""A finished run, and whether it can serve as evidence."""
+
+import json
+import os
+import re
+import signal
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from ..errors import NoVerdict
+from ..trace.plan import RunFolder
+from ..trace.reader import Trace
+from .command import fill
+
+_TAIL_BYTES = 16_000
+_TAIL_LINES = 15
+_TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f]")
+
+
+@dataclass(eq=False, repr=False)
+class Run:
+    """One execution of a training."""
+
+    folder: RunFolder
+    #: What `{dir}` stood for.
+    directory: Path
+    #: The parity of the hash seed that it got, if it was forked.
+    slot: int = 0
+    metrics_file: str | None = None
+
+    @cached_property
+    def trace(self) -> Trace:
+        return Trace(self.folder.trace)
+
+    @property
+    def output(self) -> str:
+        """All that the run printed."""
+        return self.folder.output.read_text(errors="replace")
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        """The last value of each metric that rank 0 reported, and those in the metrics file."""
+        found: dict[str, float] = {}
+        for event in self.trace.events("metrics", rank=0):
+            found |= event.details["values"]
+        if self.metrics_file:
+            path = fill(self.metrics_file, {"dir": str(self.directory)})
+            found |= _read_metrics(Path(self.trace.manifest.cwd, path))
+        return found
+
+    def problem(self, *, complete: bool = True) -> str | None:
+        """Why nothing can be concluded from this run. One that was crashed is not `complete`."""
+        return next(self._problems(complete), None)
+
+    def failure(self) -> str | None:
+        """How the command itself went wrong, with the end of its output."""
+        manifest = self.trace.manifest
+        errors = [training.error for training in self.trace.last_attempts if training.error]
+        if manifest.ending == "timed out":
+            reason = (
+                f"timed out after {manifest.seconds:.0f} s; raise the timeout or limit the steps"
+            )
+        elif manifest.ending != "exited":
+            return None
+        elif (status := manifest.exit_status or 0) < 0:
+            reason = f"was killed by a signal ({signal.strsignal(-status)})"
+        elif status:
+            reason = f"exited with status {status}"
+        elif errors:
+            reason = f"exited with status 0, but its training loop ended in {errors[0]}"
+        else:
+            return None
+        return f"{reason}{self.output_end()}"
+
+    def refusal(self) -> str | None:
+        for action, path, where in self.folder.posted("refusals"):
+            verb = "delete" if action == "remove" else "move" if action == "move" else "overwrite"
+            return (
+                f"was stopped before it could {verb} {path}{f' ({where})' if where else ''}, "
+                "which was there before the check. Point the script's output at {dir}, a new "
+                "folder for each run, or start it there with --cwd {dir}"
+            )
+        return None
+
+    def output_end(self) -> str:
+        with self.folder.output.open("rb") as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
+            text = file.read().decode(errors="replace")
+        # Of a progress bar, only what was drawn last.
+        lines = [line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n")]
+        shown = [_TERMINAL_CODES.sub("", line)[:300] for line in lines if line.strip()]
+        if not shown:
+            return ". It printed nothing."
+        return ". Its output ends:\n" + "\n".join(f"| {line}" for line in shown[-_TAIL_LINES:])
+
+    def _problems(self, complete: bool) -> Iterator[str]:
+        trace = self.trace
+        if refusal := self.refusal():
+            yield refusal
+        for fault in trace.faults:
+            yield f"could not be recorded. If the disk is not full, please report this: {fault}"
+        if (complete or trace.manifest.ending == "timed out") and (failure := self.failure()):
+            yield failure
+        if not trace.trainings:
+            yield (
+                "recorded no step. A step is a call of a torch.optim optimizer, or of "
+                "harness.mark_step. The probe comes in through PYTHONPATH, so the command must "
+                "keep that, and use Python 3.11 or newer without -I, -E or -S"
+                f"{self.output_end()}"
+            )
+        if trace.cut_off and complete and trace.manifest.ending == "exited":
+            yield f"left an incomplete trace, {trace.cut_off[0]}. Is the disk full?"
+        for group in trace.groups.values():
+            if missing := sorted(set(range(group[0].ranks)) - {t.identity.rank for t in group}):
+                yield (
+                    f"recorded nothing from rank {missing[0]} of {group[0].ranks}. Every rank "
+                    "must run on this machine, keep PYTHONPATH, and step an optimizer"
+                )
+
+    def __repr__(self) -> str:
+        return f"<run in {self.folder.root}>"
+
+
+def _read_metrics(path: Path) -> dict[str, float]:
+    try:
+        found = json.loads(path.read_bytes())
+    except FileNotFoundError:
+        raise NoVerdict(
+            f"the run did not write its metrics file, {path.name}. Did it end early?"
+        ) from None
+    except (OSError, ValueError) as error:
+        raise NoVerdict(f"the metrics file {path.name} cannot be read as JSON: {error}") from None
+    if not isinstance(found, dict):
+        raise NoVerdict(f'{path.name} must hold one JSON object, such as {{"accuracy": 0.9}}')
+    return {name: value for name, value in found.items() if isinstance(value, int | float)}

@@ -1,0 +1,22 @@
+"""The one call that a script may make into the harness."""
+
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+
+def mark_step(
+    weights: Mapping[str, Any],
+    *,
+    gradients: Mapping[str, Any] | None = None,
+    buffers: Mapping[str, Any] | None = None,
+    loss: Any = None,
+) -> None:
+    """Count one step of a loop that calls no torch.optim optimizer. Call it after the update.
+
+    The values are tensors or NumPy arrays. Outside a check this does nothing.
+    """
+    if "_training_harness" in sys.modules:
+        __import__("torch")
+        tables = {"weights": weights, "gradients": gradients or {}, "buffers": buffers or {}}
+        sys.modules["_training_harness.probe.torch_hooks"].mark_step(tables, loss)

@@ -1,0 +1,1 @@
+"""The pytest plugin. It imports neither torch nor Ray."""

@@ -1,0 +1,65 @@
+"""A whole parametrized suite from one declaration."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import pytest
+
+from ..checks.audit import check_audit
+from ..checks.metric import check_metric
+from ..checks.rerun import check_rerun
+from ..checks.resume import check_resume
+from ..errors import UsageError
+from ..training import Training
+
+
+def suite(
+    training: Training,
+    *,
+    crash_at: Sequence[int | Sequence[int]] | None = None,
+    at_least: Mapping[str, float] | None = None,
+    at_most: Mapping[str, float] | None = None,
+) -> type:
+    """A test class, to be assigned to a name that starts with `Test`.
+
+    It checks that `training` reruns and passes an audit, resumes after each of `crash_at`, and
+    keeps each metric within its bounds: on the CPU, and on a GPU if it mentions `{device}`.
+    By default one crash comes shortly after a save, if the training declares how to restart.
+    """
+    if not isinstance(training, Training):
+        raise UsageError(f"suite takes a harness.Training, not {training!r}.")
+    devices = [pytest.param("cpu", marks=pytest.mark.cpu)]
+    if training.on("cpu").parsed() != training.on("cuda").parsed():
+        devices.append(pytest.param("cuda", marks=pytest.mark.gpu))
+    restarts = training.parsed(restart=True) != training.parsed()
+    crashes = [None] * restarts if crash_at is None else list(crash_at)
+    lows, highs = at_least or {}, at_most or {}
+
+    class Suite:
+        @pytest.fixture(scope="class", params=devices)
+        @classmethod
+        def declared(cls, request: pytest.FixtureRequest) -> Iterator[Training]:
+            if request.param == "cuda":
+                request.getfixturevalue("harness_gpu")
+            yield training.on(request.param)
+
+        def test_rerun(self, declared: Training) -> None:
+            check_rerun(declared).require()
+
+        def test_audit(self, declared: Training) -> None:
+            check_audit(declared).require()
+
+        if crashes:
+
+            @pytest.mark.parametrize("crash", crashes, ids=lambda at: f"crash at {at or 'a save'}")
+            def test_resume(self, declared: Training, crash: int | Sequence[int] | None) -> None:
+                check_resume(declared, crash_at=crash).require()
+
+        if lows or highs:
+
+            @pytest.mark.parametrize("name", list({**lows, **highs}))
+            def test_metric(self, declared: Training, name: str) -> None:
+                check_metric(
+                    declared, name, at_least=lows.get(name), at_most=highs.get(name)
+                ).require()
+
+    return Suite

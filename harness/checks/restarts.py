@@ -96,7 +96,7 @@ class Restart:
         if start >= step:
             return None
         origin = f"the older checkpoint of step {start}" if start else "scratch"
-        detail = f"the restart begins from {origin}, though {self.checkpoint.path.name} holds step {step}"
+        detail = f"it begins from {origin}, though {self.checkpoint.path.name} holds step {step}"
         return Verdict(
             check="",
             verdict="fail",

@@ -120,6 +120,7 @@ def _step_after_a_save(training: Training, how: str) -> int:
 
 
 def _restarts(training: Training, steps: list[int], how: str) -> Iterator[Restart]:
+    event = "crash" if how == "pause" else how
     for index, (leg, run) in enumerate(crashes.legs(training, steps, how)):
         assert run
         assert leg.site.checkpoint
@@ -137,7 +138,7 @@ def _restarts(training: Training, steps: list[int], how: str) -> Iterator[Restar
             reference=leg.reference,
             run=run,
             checkpoint=checkpoint,
-            context=f"{'crash' if how == 'pause' else how} at {steps[index]}, restarted from {name}",
+            context=f"{event} at {steps[index]}, restarted from {name}",
             latest=steps[index] if how == "pause" else leg.crashed.trace.last_step,
             complete=how == "pause" or index == len(steps) - 1,
             again=leg.restart,

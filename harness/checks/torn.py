@@ -123,11 +123,9 @@ def _fault(reference: Run, run: Run, safe_step: int, rules: Rules) -> tuple[str 
     if not start:
         return None, 0  # Nothing was saved yet, and a new start need not repeat the old one.
     comparison = compare(last_attempts(reference), last_attempts(run), rules)
-    difference = comparison.difference
-    return (
-        difference and f"differs at step {difference.step}: {difference.detail}",
-        comparison.steps,
-    )
+    if difference := comparison.difference:
+        return f"differs at step {difference.step}: {difference.detail}", comparison.steps
+    return None, comparison.steps
 
 
 def _listing(folder: Path) -> Listing:

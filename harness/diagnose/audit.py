@@ -122,8 +122,7 @@ def train_mode(group: Group, _: Trace) -> Iterator[Finding]:
             )
         ]
         if layers:
-            kind = step.eval_mode[layers[0]]
-            detail = f"layer {first_of([f'{layers[0]} ({kind})', *layers[1:]])} in eval mode while training"
+            detail = f"training in eval mode: {step.eval_mode[layers[0]]} layer {first_of(layers)}"
         elif models and drew and not step.draws:
             detail = "the model trains in eval mode, and its dropout has stopped"
         else:

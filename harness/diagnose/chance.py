@@ -23,7 +23,7 @@ _DETAILS = {
 _PRIVATE_FIXES = {
     "rng-torch": "call manual_seed(seed) there, not seed()",
     "rng-numpy": "give it a seed, as in numpy.random.default_rng(seed)",
-    "rng-python": "give it a seed, as in random.Random(seed); in a loader worker, get_worker_info().seed",
+    "rng-python": "give it a seed; in a loader worker, random.Random(get_worker_info().seed)",
 }
 
 

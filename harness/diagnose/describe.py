@@ -48,7 +48,7 @@ class Scene:
             )
             return cause(id, clue.detail, where=where or self._loader_line(id), fix=fix)
         if (id == "data" or generator == "torch") and (workers := self._persistent_workers()):
-            detail = "persistent loader workers go on with their generators, and a restart seeds new ones"
+            detail = "persistent loader workers keep their generators, and a restart seeds new ones"
             return cause("worker-rng", detail, where=workers.details["where"])
         where = self.checkpoint.where
         if generator:

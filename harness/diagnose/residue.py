@@ -40,8 +40,8 @@ def residue(comparison: Comparison, *, restart: bool, threads_differ: bool = Fal
     if difference.aspect != "gradients":
         return named("unknown", "the same gradients and settings give other weights")
     if restart and len(ours[0].losses) != len(theirs[0].losses):
-        counts = f"{len(theirs[0].losses)} backward passes after the restart, and had {len(ours[0].losses)}"
-        return named("pending-gradients", f"step {difference.step} has {counts}")
+        counts = f"{len(theirs[0].losses)} backward passes instead of {len(ours[0].losses)}"
+        return named("pending-gradients", f"after the restart, step {difference.step} has {counts}")
     if factor := gradient_factor(ours[0], theirs[0]):
         return named(
             "gradient-scale", f"the second run's gradients are {factor:.4g} times the first's"

@@ -189,9 +189,9 @@ def _find_script(words: tuple[str, ...], cwd: Path) -> list[str]:
     """With another working folder, a script that was named from the caller's is still found."""
 
     def is_elsewhere(word: str) -> bool:
-        return word.endswith(_SCRIPTS) and os.path.isfile(word) and not os.path.exists(cwd / word)
+        return word.endswith(_SCRIPTS) and Path(word).is_file() and not (cwd / word).exists()
 
-    return [os.path.abspath(word) if is_elsewhere(word) else word for word in words]
+    return [str(Path(word).absolute()) if is_elsewhere(word) else word for word in words]
 
 
 def _free_port() -> int:

@@ -130,7 +130,8 @@ def _interpreter(words: Sequence[str], environment: Mapping[str, str], cwd: Path
 
 
 def _key(python: str, environment: dict[str, str], cwd: Path) -> object:
-    is_relative = any(not os.path.isabs(p) for p in environment["PYTHONPATH"].split(os.pathsep))
+    paths = environment["PYTHONPATH"].split(os.pathsep)
+    is_relative = not all(Path(path).is_absolute() for path in paths)
     # A version manager's shim picks the interpreter by the working folder.
     return python, environment, cwd if is_relative or "shims" in Path(python).parts else None
 

@@ -1,5 +1,6 @@
 """The plugin's entry point: options, markers and fixtures."""
 
+import contextlib
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -37,7 +38,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     def add(name: str, help: str, **how: Any) -> None:
         group.addoption(f"--harness-{name}", help=help, default=None, **how)
         key = f"harness_{name.replace('-', '_')}"
-        parser.addini(key, help, type="bool" if how.get("action") else "string")
+        kind: Any = "bool" if how.get("action") else "string"
+        parser.addini(key, help, type=kind)
 
     add(
         "scale",
@@ -53,8 +55,6 @@ def pytest_configure(config: pytest.Config) -> None:
     markers = {"cpu": "trains on the CPU", "gpu": "trains on a CUDA GPU, and skips without one"}
     for name, meaning in (markers | SCENARIOS).items():
         config.addinivalue_line("markers", f"{name}: {meaning}")
-    if not config.pluginmanager.hasplugin("xdist"):
-        config.addinivalue_line("markers", "xdist_group: tests that share their runs")
     scale = _setting(config, "scale") or "quick"
     if scale not in _SCALES:
         raise pytest.UsageError(f"--harness-scale must be quick or full, not {scale!r}.")
@@ -64,9 +64,9 @@ def pytest_configure(config: pytest.Config) -> None:
     if options.keep:
         from ..launch.workspace import keep_runs
 
-        keeping = keep_runs(options.keep)
-        keeping.__enter__()
-        config.add_cleanup(lambda: keeping.__exit__(None, None, None))
+        stack = contextlib.ExitStack()
+        config.add_cleanup(stack.close)
+        stack.enter_context(keep_runs(options.keep))
 
 
 @pytest.fixture(scope="session")

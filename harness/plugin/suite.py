@@ -1,6 +1,6 @@
 """A whole parametrized suite from one declaration."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import pytest
 
@@ -37,10 +37,10 @@ def suite(
     class Suite:
         @pytest.fixture(scope="class", params=devices)
         @classmethod
-        def declared(cls, request: pytest.FixtureRequest) -> Iterator[Training]:
+        def declared(cls, request: pytest.FixtureRequest) -> Training:
             if request.param == "cuda":
                 request.getfixturevalue("harness_gpu")
-            yield training.on(request.param)
+            return training.on(request.param)
 
         def test_rerun(self, declared: Training) -> None:
             check_rerun(declared).require()

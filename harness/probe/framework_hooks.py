@@ -54,7 +54,8 @@ def _run_loop(original: Original, *args: Any, **kwargs: Any) -> Any:
         return original(*args, **kwargs)
     except Exception as error:
         # The script may swallow it and exit with status 0.
-        _event("error", lambda text=repr(error)[:300]: {"error": text})  # type: ignore[misc]
+        details = {"error": repr(error)[:300]}
+        _event("error", lambda: details)
         raise
 
 

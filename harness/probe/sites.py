@@ -1,5 +1,6 @@
 """Finds the user's own lines in the call stack."""
 
+import itertools
 import linecache
 import os
 import re
@@ -10,17 +11,29 @@ from types import FrameType
 Site = tuple[str, int]
 
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
-_PROBE = os.path.dirname(__file__) + os.sep
-_LAUNCH = os.path.join(os.path.dirname(os.path.dirname(__file__)), "launch") + os.sep
+_PACKAGE = os.path.dirname(os.path.dirname(__file__))
+_PROBE = (os.path.join(_PACKAGE, "probe", ""), os.path.join(_PACKAGE, "trace", ""))
+_PINS = os.path.join(_PACKAGE, "probe", "pins", "")
+_LAUNCH = os.path.join(_PACKAGE, "launch", "")
 _INSTALLED = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
 _ASSIGNMENT = re.compile(r"\s*(?:self\.)?([A-Za-z_][\w.]*)\s*(?::[^=]+)?=(?!=)")
 
 
 def stack() -> Iterator[FrameType]:
     """The frames that led here, innermost first, without the probe's."""
-    frame: FrameType | None = sys._getframe(1)
+    return (frame for frame in _frames() if not frame.f_code.co_filename.startswith(_PROBE))
+
+
+def callers() -> Iterator[FrameType]:
+    """The frames above a pin. There are none beyond the probe's: it needs the real thing."""
+    frames = itertools.dropwhile(lambda f: f.f_code.co_filename.startswith(_PINS), _frames())
+    return itertools.takewhile(lambda f: not f.f_code.co_filename.startswith(_PROBE), frames)
+
+
+def _frames() -> Iterator[FrameType]:
+    frame: FrameType | None = sys._getframe()
     while frame is not None:
-        if not frame.f_code.co_filename.startswith(_PROBE):
+        if frame.f_code.co_filename != __file__:
             yield frame
         frame = frame.f_back
 
@@ -49,12 +62,6 @@ def variable_name(sites: list[Site]) -> str | None:
         if found := _ASSIGNMENT.match(linecache.getline(path, line)):
             return found[1]
     return None
-
-
-def caller() -> FrameType | None:
-    """The nearest frame outside the standard library: the code on whose behalf it works."""
-    outside = (f for f in stack() if not _is_standard(f.f_code.co_filename))
-    return next(outside, None)
 
 
 def is_users(frame: FrameType) -> bool:

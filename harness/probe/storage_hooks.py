@@ -140,4 +140,4 @@ def _saved(training: Training, contents: Contents, target: Any) -> None:
 
 def _loaded(training: Training, contents: Contents, source: Any) -> None:
     path = _path(source)
-    training.loaded(contents, path and str(path))
+    training.loaded(contents, str(path) if path else None)

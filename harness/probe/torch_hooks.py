@@ -53,7 +53,7 @@ def watch_torch(_: ModuleType) -> None:
     wrap(torch.autograd, "backward", _backward)
     # Unlike torch's step hooks, a wrapper can tell a nested call, and sees a step that raises.
     add_hooks = Optimizer.profile_hook_step
-    Optimizer.profile_hook_step = staticmethod(  # type: ignore[method-assign]
+    Optimizer.profile_hook_step = staticmethod(  # type: ignore[method-assign,assignment]
         lambda step: wrapped(add_hooks(step), _update)
     )
 
@@ -99,7 +99,7 @@ def _begin_forward(training: Training, module: Module, arguments: Any) -> None:
         training.batches.evaluated()
         return
     given = [leaf for _, leaf in leaves(arguments) if isinstance(leaf, torch.Tensor)]
-    if all(map(has_data, given)) and not torch.jit.is_tracing():
+    if all(map(has_data, given)) and not torch._C._is_tracing():
         training.enter("forward")
         if inputs := [tensor for tensor in given if tensor.grad_fn is None]:
             training.batches.given_to_model(inputs)

@@ -17,7 +17,7 @@ def pin_listings(os: ModuleType) -> None:
 
 def _locate() -> str | None:
     """A library that lists on the user's behalf counts too, unless it is being imported."""
-    for frame in sites.stack():
+    for frame in sites.callers():
         if sites.is_users(frame):
             return sites.user_line()
         if frame.f_globals.get("__name__", "").startswith(("importlib", "shutil", "torch.")):

@@ -29,7 +29,7 @@ def seed(cause: str, where: str | None) -> int:
 
 def users_call() -> str | None:
     """The user's line, if it is the caller. Libraries need the real time and real entropy."""
-    for frame in sites.stack():
+    for frame in sites.callers():
         if frame.f_globals.get("__name__") not in _CARRIERS:
             return sites.user_line() if sites.is_users(frame) else None
     return None

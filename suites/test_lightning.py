@@ -48,7 +48,8 @@ def test_rerun_is_bit_identical(lightning_scenario):
 
 def test_resume_from_an_epoch_is_bit_identical(lightning_scenario):
     epoch = lightning_scenario.steps_per_epoch
-    verdict = harness.check_resume(lightning_scenario.training, crash_at=epoch + 5).require()
+    training = replace(lightning_scenario.training, resume_args="--resume {checkpoint}")
+    verdict = harness.check_resume(training, crash_at=epoch + 5).require()
     assert verdict.steps_compared == epoch
     assert not verdict.differing_metrics
 
@@ -56,8 +57,7 @@ def test_resume_from_an_epoch_is_bit_identical(lightning_scenario):
 def test_preempted_job_finds_its_checkpoint_and_is_bit_identical(lightning_scenario):
     training = lightning_scenario.training
     step = lightning_scenario.steps_per_epoch // 2 + 3
-    requeued = replace(training, resume_args="--resume hpc")
-    verdict = harness.check_resume(requeued, crash_at=step, crash=signal.SIGUSR1).require()
+    verdict = harness.check_resume(training, crash_at=step, crash=signal.SIGUSR1).require()
     # It saved in the middle of the epoch, at the very step of the signal.
     assert verdict.steps_compared == training.expected_steps - step
     assert not verdict.differing_metrics

@@ -80,7 +80,7 @@ def _check(args: argparse.Namespace) -> Verdict:
         "cwd": args.cwd,
         "timeout": args.timeout,
         "deterministic": args.deterministic,
-        "cold": args.cold or args.check in ("audit", "record"),
+        "cold": args.cold or args.check == "record",
     }
     if args.check == "match":
         reference, other = (harness.Training(command, **declared) for command in args.commands)

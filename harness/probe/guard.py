@@ -36,7 +36,9 @@ def before_change(action: str, path: str, *, is_checkpoint: bool = False) -> Non
         folder, name = os.path.split(os.path.abspath(path))
         path = os.path.join(os.path.realpath(folder), name)
         path = os.path.realpath(path) if action == "write" else path
-        if path.startswith(current.plan.directory + os.sep):
+        if action == "write" and os.path.isdir(path):
+            return  # tempfile opens a folder, to make a file in it.
+        if (path + os.sep).startswith(current.plan.directory + os.sep):
             wait_in_save(f"before a {'rename' if action == 'replace' else action}")
         elif not path.startswith(str(current.folder.root)):
             _spare(action, path, is_checkpoint)

@@ -140,7 +140,7 @@ class Lightning(Scenario):
     def declare(self) -> harness.Training:
         return self._training(
             self._mnist | {"ranks": self.ranks, "epochs": self.epochs, "port": "{port}"},
-            resume_args="--resume {checkpoint}",
+            resume_args="--resume hpc",
             expected_steps=self.epochs * self.steps_per_epoch,
         )
 

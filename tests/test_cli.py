@@ -1,0 +1,133 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+from harness.cli.main import main
+from harness.trace.reader import Trace
+from tests.scripts import loop_source
+
+
+@pytest.mark.parametrize("command", ["rerun", "resume", "match", "audit", "record"])
+def test_help_has_examples(capsys, command):
+    with pytest.raises(SystemExit) as stop:
+        main([command, "--help"])
+    assert stop.value.code == 0
+    assert f"examples:\n  harness {command} " in capsys.readouterr().out
+
+
+def test_the_json_and_the_output_of_a_failure(cli, write):
+    script = write(loop_source(restore="optimizer.state.clear()"))
+    arguments = [
+        "--crash-at",
+        "15",
+        "--resume-args",
+        "{checkpoint}",
+        "--",
+        "python",
+        script,
+        "{dir}",
+    ]
+    status, answer, output = cli("resume", *arguments)
+    assert (status, answer["verdict"], answer["first_step"], answer["steps_compared"]) == (
+        1,
+        "fail",
+        13,
+        12,
+    )
+    assert set(answer["causes"][0]) == {"id", "detail", "fix", "where", "confirmed"}
+    assert output.startswith(
+        "FAIL  resume: exact up to step 12, differs from step 13 (crash at 15, restarted from epoch-1.pt)\n"
+    )
+    assert (
+        "SGD momentum_buffer of 4 parameters is empty after the restart (confirmed by replay)"
+        in output
+    )
+    assert "\x1b" not in output
+
+
+def test_steps_after_the_crash(cli, write):
+    command = f"python {write(loop_source())} {{dir}}"
+    arguments = [
+        "--crash-at",
+        "8",
+        "--steps",
+        "+3",
+        "--with",
+        f"{command} {{checkpoint}}",
+        "--",
+        command,
+    ]
+    assert cli("resume", *arguments)[1]["steps_compared"] == 5
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["rerun"], "The command is empty"),
+        (["rerun", "--", "no-such-program"], "Cannot start 'no-such-program'"),
+        (["rerun", "--cwd", "/no/such/folder", "--", "python"], "does not exist"),
+        (["rerun", "--allow", "nope", "--", "python"], "is not a cause id"),
+        (["match", "python a.py && true", "python b.py"], "sh -c"),
+        (["resume", "--preempt", "NOPE", "--", "python"], "is no signal"),
+        (["audit", "--", "python", "missing.py"], "No such file"),
+    ],
+)
+def test_bad_usage_gives_status_2_and_a_json(cli, arguments, message):
+    status, answer, output = cli(*arguments)
+    assert (status, answer["verdict"]) == (2, "inconclusive")
+    assert message in output
+
+
+def test_keep_leaves_traces_and_output(cli, write):
+    script = write(loop_source(end="print('done')"))
+    assert cli("rerun", "--keep", "kept é", "--", "python", script, "{dir}")[0] == 0
+    runs = sorted(Path("kept é").iterdir())
+    assert [Trace(run / "trace").last_step for run in runs] == [24, 24]
+    assert [(run / "output.txt").read_text() for run in runs] == ["done\n"] * 2
+
+
+def test_record(cli, write):
+    arguments = ["--out", "monday", "--", "python", write(loop_source()), "{dir}"]
+    assert cli("record", *arguments)[0] == 0
+    assert Trace(Path("monday/trace")).last_step == 24
+    status, _, output = cli("record", *arguments)
+    assert (status, "is not empty" in output) == (2, True)
+    assert Path("monday/dir/epoch-3.pt").exists()
+
+
+def test_a_terminated_harness_leaves_no_process_and_no_folder(write, tmp_path):
+    script = write(loop_source(end="Path('pid').write_text(str(os.getpid())); time.sleep(600)"))
+    (tmp_path / "temporary").mkdir()
+    command = [
+        sys.executable,
+        "-m",
+        "harness",
+        "rerun",
+        "--json",
+        "a.json",
+        "--",
+        "python",
+        script,
+        "{dir}",
+    ]
+    with subprocess.Popen(
+        command, env=os.environ | {"TMPDIR": str(tmp_path / "temporary")}
+    ) as check:
+        while check.poll() is None and not Path("pid").exists():
+            time.sleep(0.05)
+        family = psutil.Process(check.pid).children(recursive=True)
+        check.send_signal(signal.SIGTERM)
+    assert (check.returncode, json.loads(Path("a.json").read_text())["summary"]) == (
+        2,
+        "interrupted",
+    )
+    assert family
+    assert [each for each in family if each.is_running()] == []
+    assert list((tmp_path / "temporary").glob("harness-*")) == []

@@ -1,0 +1,116 @@
+import math
+import struct
+
+import pytest
+import torch
+from hypothesis import assume, given
+from hypothesis import strategies as st
+
+from harness.trace.fingerprint import MASK, digest, fingerprint, mix, sample_digests
+from harness.trace.tensors import relative_distance
+
+DTYPES = [torch.float32, torch.float64, torch.bfloat16, torch.float16, torch.int64, torch.uint8]
+DTYPES += [torch.bool, torch.complex64]
+# Around the width of a row, and past one pass over the rows.
+SIZES = st.integers(1, 20) | st.integers(4060, 4090) | st.integers(60_000, 80_000)
+
+
+@st.composite
+def tensors(draw, dtypes=tuple(DTYPES)):
+    generator = torch.Generator().manual_seed(draw(st.integers(0, 2**32)))
+    values = torch.randn(draw(SIZES), generator=generator, dtype=torch.float64) * 50
+    return values.to(draw(st.sampled_from(dtypes)))
+
+
+def test_digest_is_the_documented_sum():
+    tensor = torch.randn(9000, generator=torch.Generator().manual_seed(0))
+    words = struct.unpack("<9000i", tensor.numpy().tobytes())
+    total = sum(
+        word * (mix(2 * (index % 4072)) >> 33 | 1) * (mix(2 * (index // 4072) + 1) >> 1 | 1)
+        for index, word in enumerate(words)
+    )
+    assert digest(tensor) == total % 2**64
+
+
+def test_mix_is_splitmix64():
+    # The first outputs for the seed 0.
+    assert [mix(0), mix(1)] == [0xE220A8397B1DCDAF, 0x6E789E6AA1B965F4]
+
+
+@pytest.mark.parametrize(
+    ("a", "b"), [([1.0, 2, 3], [3.0, 1, 2]), ([5.0, 5], [7.0, 7]), ([0.0, 1], [-0.0, 1])]
+)
+def test_digest_sees_order_repeats_and_the_sign_of_zero(a, b):
+    assert digest(torch.tensor(a)) != digest(torch.tensor(b))
+
+
+@given(tensors(), st.data())
+def test_any_flipped_bit_changes_the_digest(tensor, data):
+    changed = tensor.clone()
+    raw = changed.view(torch.uint8)
+    bit = 0 if tensor.dtype == torch.bool else data.draw(st.integers(0, 7))
+    raw[data.draw(st.integers(0, len(raw) - 1))] ^= 1 << bit
+    assert digest(changed) != digest(tensor)
+
+
+@given(tensors(), st.data())
+def test_shards_add_up_to_the_whole(tensor, data):
+    cut = data.draw(st.integers(0, len(tensor)))
+    whole, head, tail = (
+        fingerprint(tensor),
+        fingerprint(tensor[:cut]),
+        fingerprint(tensor[cut:], cut),
+    )
+    assert (head.digest + tail.digest) & MASK == whole.digest
+    added = [a + b for a, b in zip(head.sketch, tail.sketch, strict=True)]
+    assert added == pytest.approx(whole.sketch, abs=1e-7)
+    assert head.squares + tail.squares == pytest.approx(whole.squares)
+
+
+@given(tensors())
+def test_layout_in_memory_does_not_matter(tensor):
+    strided = torch.stack([tensor, tensor], dim=1)[:, 1]
+    assert fingerprint(strided).same_bits(fingerprint(tensor))
+
+
+@given(tensors(), st.integers(1, 5))
+def test_a_sample_has_one_digest_in_any_batch(tensor, count):
+    assume(len(tensor) >= count)
+    batch = tensor[: len(tensor) // count * count].reshape(count, -1)
+    assert sample_digests(batch) == [digest(sample) for sample in batch]
+
+
+@given(tensors([torch.float64]), st.sampled_from([1e-9, 1e-5, 1e-2]))
+def test_sketches_estimate_the_distance(tensor, size):
+    noise = torch.randn(len(tensor), generator=torch.Generator().manual_seed(1), dtype=tensor.dtype)
+    moved = tensor + noise * size * tensor.norm() / noise.norm()
+    estimate = relative_distance([(fingerprint(tensor), fingerprint(moved))])
+    assert size / 4 < estimate < size * 4
+
+
+def test_small_tensors_are_kept_whole():
+    assert fingerprint(torch.tensor([[1.5, -2.0], [0.25, 8.0]])).values == (1.5, -2, 0.25, 8)
+    with pytest.raises(ValueError, match="this tensor has 9"):
+        _ = fingerprint(torch.ones(9)).values
+
+
+def test_unusual_tensors():
+    dense = torch.tensor([[0.0, 2.0], [3.0, 0.0]])
+    assert fingerprint(dense.to_sparse()) == fingerprint(dense)
+    assert fingerprint(torch.empty(0, 3)).shape == (0, 3)
+    assert fingerprint(torch.tensor(3, dtype=torch.int64)).values == (3,)
+    assert fingerprint(torch.ones(1).expand(20)) == fingerprint(torch.ones(20))
+
+
+def test_nan_is_equal_to_itself_and_far_from_a_number():
+    nan, one = fingerprint(torch.tensor([math.nan])), fingerprint(torch.ones(1))
+    assert relative_distance([(nan, nan)]) == 0
+    assert relative_distance([(nan, one)]) == math.inf
+
+
+@pytest.mark.gpu
+@given(tensor=tensors())
+def test_a_gpu_gives_the_same_fingerprint(harness_gpu, tensor):
+    on_cpu, on_gpu = fingerprint(tensor), fingerprint(tensor.to(harness_gpu))
+    assert on_gpu.same_bits(on_cpu)
+    assert on_gpu.sketch == pytest.approx(on_cpu.sketch, abs=1e-7)

@@ -1,0 +1,286 @@
+"""What the probe records, and that it changes nothing."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+import harness
+from harness.trace.fingerprint import digest
+from tests.scripts import STEP, WITHOUT_DROPOUT, line_of, loop_source, steps_of
+
+WEIGHTS = ["0.weight", "0.bias", "3.weight", "3.bias"]
+
+
+def test_final_weights_are_bit_identical_with_and_without_the_probe(write):
+    script = write(
+        loop_source(
+            seed="torch.manual_seed(0); np.random.seed(0); random.seed(0)",
+            setup="own = np.random.default_rng(0), random.Random(0), torch.Generator()",
+            loader="loader = DataLoader(data, 8, shuffle=True, num_workers=1)",
+            step="x = x + np.random.rand() + random.random() + own[0].random() + own[1].random()\n"
+            "x = x + torch.rand(1, generator=own[2])" + STEP,
+        )
+    )
+    subprocess.run([sys.executable, script, "."], check=True)
+    plain = torch.load("epoch-3.pt")
+    for cold in (True, False):
+        run = harness.Training(f"python {script} {{dir}}", cold=cold).run()
+        *_, last = run.trace.trainings[0].steps()
+        for name, weight in torch.load(run.directory / "epoch-3.pt")["model"].items():
+            assert torch.equal(weight, plain["model"][name])
+            assert last.weights[name].digest == digest(weight)
+
+
+def test_a_step_holds_all_that_went_into_it(loop):
+    training = loop(
+        model="model = nn.Sequential(nn.Linear(8, 4), nn.BatchNorm1d(4), nn.Linear(4, 3))",
+        setup="""
+            average = copy.deepcopy(model)
+            scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 1, gamma=0.5)
+            scaler = torch.amp.GradScaler("cpu", init_scale=4.0)
+            noise = np.random.default_rng(0)
+        """,
+        before_epoch="model.train(epoch != 1); noise.random()",
+        step="""
+            with torch.autocast("cpu"):
+                loss = nn.functional.cross_entropy(model(x), y)
+            optimizer.zero_grad()
+            scaler.scale(loss).backward()
+            scaler.step(optimizer)
+            scaler.update()
+            print("loss", loss.item())
+        """,
+        after_epoch="scheduler.step()",
+    )
+    steps = steps_of(training)
+    first, seventh = steps[0], steps[6]
+    assert [step.number for step in steps] == list(range(1, 25))
+    assert first.losses == [4 * float(training.run().output.split()[1])]
+    assert list(first.buffers) == ["1.running_mean", "1.running_var", "1.num_batches_tracked"]
+    assert first.buffers_in["1.num_batches_tracked"].values == (0,)
+    assert first.buffers["1.num_batches_tracked"].values == (1,)
+    assert first.side_in["average.0.weight"].same_bits(first.weights_in["0.weight"])
+    assert steps[1].weights_in.same_bits(first.weights)
+    assert steps[1].optimizer_in["0.bias:momentum_buffer"].same_bits(first.gradients["0.bias"])
+    assert (first.settings["lr"], seventh.settings["lr"]) == (0.05, 0.025)
+    assert (seventh.settings["StepLR.last_epoch"], first.settings["GradScaler.scale"]) == (1, 4)
+    assert (first.eval_mode, seventh.eval_mode) == ({}, {"": "model", "1": "batch norm"})
+    assert first.precisions == ["bfloat16"]
+    private = f"numpy {line_of('default_rng')}"
+    assert set(first.rng) == {"python", "numpy", "torch", private}
+    assert first.rng[private] == steps[5].rng[private] != seventh.rng[private]
+    assert first.time < seventh.time
+    events = [(e.kind, e.step) for e in training.run().trace.events() if e.kind != "order"]
+    assert events[:4] == [("iterator", 0), ("save", 6), ("iterator", 6), ("save", 12)]
+
+
+COUNTING = {
+    "closure": {
+        "optimizer": "optimizer = torch.optim.LBFGS(model.parameters(), lr=0.1, max_iter=3)",
+        "step": """
+            def closure():
+                optimizer.zero_grad()
+                loss = nn.functional.cross_entropy(model(x), y)
+                loss.backward()
+                return loss
+            optimizer.step(closure)
+        """,
+    },
+    "nested": {
+        "optimizer": """
+            torch.optim.SGD(model.parameters())
+            class Child(torch.optim.SGD):
+                def step(self):
+                    super().step()
+            optimizer = Child(model.parameters(), lr=0.1, momentum=0.9)
+        """
+    },
+    "wrapped": {
+        "setup": """
+            class Wrapper:
+                def step(self, inner=optimizer):
+                    inner.step()
+                zero_grad = optimizer.zero_grad
+            optimizer = Wrapper()
+        """
+    },
+    "fused": {"optimizer": "optimizer = torch.optim.AdamW(model.parameters(), fused=True)"},
+    "two optimizers": {
+        "optimizer": """
+            optimizer = torch.optim.Adam(model[0].parameters())
+            head = torch.optim.Adam(model[3].parameters())
+        """,
+        "setup": 'parts["head"] = head',
+        "after_step": "head.step(); head.zero_grad()",
+    },
+    "a new optimizer for each epoch": {
+        "before_epoch": "optimizer = torch.optim.Adam(model.parameters())"
+    },
+    "accumulation": {
+        "step": """
+            optimizer.zero_grad()
+            for half in (slice(4), slice(4, 8)):
+                nn.functional.cross_entropy(model(x[half]), y[half]).backward()
+            optimizer.step()
+        """
+    },
+    "bf16 weights": {"setup": "model.bfloat16()", "step": "x = x.bfloat16()" + STEP},
+    "sparse gradients": {
+        "model": "model = nn.EmbeddingBag(10, 3, sparse=True)",
+        "step": "x = (x.abs() * 2).long()" + STEP,
+    },
+    "tied weights": {
+        "model": """
+            model = nn.Sequential(nn.Linear(8, 8), nn.Tanh(), nn.Linear(8, 8))
+            model[2].weight = model[0].weight
+        """
+    },
+    "no loader": {"loader": "loader = [data[at : at + 8] for at in range(0, 48, 8)]"},
+    "lazy modules": {"model": "model = nn.Sequential(nn.LazyLinear(3))"},
+    "activation checkpointing": {
+        "setup": """
+            from torch.utils.checkpoint import checkpoint
+            net = lambda x: checkpoint(model, x.requires_grad_(), use_reentrant=True)
+        """
+    },
+}
+
+
+@pytest.mark.parametrize("kind", COUNTING)
+def test_steps_are_counted_and_a_sound_loop_passes(loop, kind):
+    training = loop(**COUNTING[kind])
+    steps = [step for step in steps_of(training) if not step.turn]
+    assert [step.number for step in steps] == list(range(1, 25))
+    assert all(step.gradients and step.losses and step.data for step in steps)
+    assert harness.check_rerun(training).require().steps_compared == 24
+    assert harness.check_resume(training, crash_at=15).require().steps_compared == 12
+    harness.check_audit(training).require()
+
+
+@pytest.mark.parametrize("fused", [False, True])
+def test_an_iteration_that_the_scaler_skips_is_no_step(loop, fused):
+    training = loop(
+        optimizer=f"optimizer = torch.optim.Adam(model.parameters(), fused={fused})",
+        setup='scaler = torch.amp.GradScaler("cpu")',
+        step="""
+            loss = nn.functional.cross_entropy(model(x), y) * (float("inf") if index == 2 else 1)
+            optimizer.zero_grad()
+            scaler.scale(loss).backward()
+            scaler.step(optimizer)
+            scaler.update()
+        """,
+    )
+    assert training.run().trace.last_step == 20
+
+
+def test_the_batch_of_a_step_is_the_one_trained_on(loop):
+    in_order = "loader = DataLoader(data, 8)"
+    reading_ahead = """
+        class Ahead:
+            def __iter__(self):
+                batches = iter(DataLoader(data, 8))
+                held = next(batches)
+                for batch in batches:
+                    yield [tensor.clone() for tensor in held]
+                    held = batch
+                yield held
+        loader = Ahead()
+    """
+    validating = "for batch in DataLoader(data, 5): model(batch[0])"
+    plain, other = loop(loader=in_order), loop(loader=reading_ahead, after_epoch=validating)
+    for ours, theirs in zip(steps_of(plain), steps_of(other), strict=True):
+        assert [b.samples for b in ours.data] == [b.samples for b in theirs.data]
+
+
+def test_samples_match_however_they_are_split(loop):
+    whole = loop(loader="loader = DataLoader(data, 8)")
+    halves = loop(loader="loader = DataLoader(data, 4)")
+    first, second, *_ = (step.data[0].samples for step in steps_of(halves))
+    assert steps_of(whole)[0].data[0].samples == first + second
+
+
+def test_the_probe_keeps_no_model_alive(loop):
+    end = """
+        import gc, weakref
+        alive = weakref.ref(model[0].weight), weakref.ref(optimizer)
+        del model, net, optimizer, parts, state, loss
+        gc.collect()
+        print("alive:", [each() for each in alive])
+    """
+    assert "alive: [None, None]" in loop(end=end).run().output
+
+
+def test_generator_classes_behave_as_without_the_probe(loop):
+    setup = """
+        for kind, made in [
+            (torch.Generator, torch.Generator()),
+            (np.random.Generator, np.random.default_rng(0)),
+            (np.random.RandomState, np.random.RandomState(0)),
+        ]:
+            assert isinstance(made, kind) and not isinstance(3, kind)
+            assert type(pickle.loads(pickle.dumps(made))) is type(made)
+            assert pickle.loads(pickle.dumps(kind)) is kind
+        assert isinstance(torch.default_generator, torch.Generator | None)
+        for function in (torch.save, torch.load, pickle.dump, np.random.default_rng):
+            assert pickle.loads(pickle.dumps(function)) is function
+        class Own(np.random.RandomState): pass
+        assert type(Own(0)) is Own and not isinstance(made, Own)
+    """
+    assert loop(setup=setup).run().trace.last_step == 24
+
+
+def test_the_probe_changes_nothing_that_dynamo_makes(write):
+    setup = """
+        graphs = []
+        def backend(graph, inputs):
+            graphs.append(len(graph.graph.nodes))
+            return graph
+        class Layer(nn.Linear):
+            def __call__(self, x):
+                return super().__call__(x) + nn.ReLU()(x).sum()
+        whole = torch.compile(nn.Sequential(Layer(8, 8)), backend=backend, fullgraph=True)
+        @torch.compile(backend=backend)
+        def train_step(x, y):
+            optimizer.zero_grad()
+            nn.functional.cross_entropy(model(x), y).backward()
+            optimizer.step()
+    """
+    parts = {"setup": setup, "step": "train_step(whole(x).detach(), y)", "end": "print(graphs)"}
+    script = write(loop_source(model=WITHOUT_DROPOUT, **parts))
+    plain = subprocess.run(
+        [sys.executable, script, "."], check=True, capture_output=True, text=True
+    )
+    run = harness.Training(f"python {script} {{dir}}").run()
+    assert run.output.splitlines()[-1] == plain.stdout.strip()
+    assert run.trace.last_step == 24
+
+
+def test_a_loop_without_an_optimizer_marks_its_steps(write):
+    script = write(
+        """
+import sys, numpy, harness
+weight, rate = numpy.zeros(2), float(sys.argv[1])
+for step in range(5):
+    gradient = weight - 1
+    weight -= (rate if step > 1 else 0.5) * gradient
+    harness.mark_step({"w": weight}, gradients={"w": gradient}, loss=(gradient**2).sum())
+"""
+    )
+    slow, fast = (harness.Training(f"python {script} {rate}") for rate in (0.5, 0.75))
+    first = steps_of(slow)[0]
+    assert (first.weights["w"].values, first.losses) == ((0.5, 0.5), [2])
+    assert harness.check_rerun(slow).require().steps_compared == 5
+    assert harness.check_match(slow, fast).first_step == 3
+    subprocess.run([sys.executable, script, "1"], check=True)
+
+
+def test_the_users_own_sitecustomize_and_harness_module_are_theirs(write, tmp_path):
+    Path("site").mkdir()
+    write("import os; os.environ['THEIRS'] = 'ran'", "site/sitecustomize.py")
+    write("OWNER = 'user'", "harness.py")
+    script = write(loop_source(end="import harness; print(os.environ['THEIRS'], harness.OWNER)"))
+    run = harness.Training(f"PYTHONPATH={tmp_path}/site python {script} {{dir}}").run()
+    assert run.output.strip() == "ran user"

@@ -1,0 +1,77 @@
+import json
+import shutil
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+import harness
+from harness.errors import TraceError
+from harness.trace.reader import Trace
+from tests.scripts import FIXTURES
+
+SAMPLE = FIXTURES / "traces" / "format-1"
+
+
+@pytest.fixture
+def copy(tmp_path):
+    return shutil.copytree(SAMPLE, tmp_path / "trace")
+
+
+def test_stored_sample_opens_whole():
+    trace = Trace(SAMPLE)
+    (training,) = trace.trainings
+    steps = list(training.steps())
+    assert (trace.cut_off, trace.manifest.exit_status) == ([], 0)
+    assert [step.number for step in steps] == [1, 2, 3, 4]
+    # One step of SGD at 0.25 on (w * x - y)^2 from w = 0, with x = (1, 1) and y = (2, 4).
+    assert steps[0].weights_in["weight"].values == (0,)
+    assert (steps[0].losses, steps[0].gradients["weight"].values) == ([10], (-6,))
+    assert steps[0].weights["weight"].values == (1.5,)
+    assert steps[1].optimizer_in["weight:momentum_buffer"].values == (-6,)
+    assert steps[0].settings["lr"] == 0.25
+    assert [len(batch.samples) for batch in steps[0].data] == [2]
+    assert [event.kind for event in training.events()] == ["iterator", "save"] * 2
+
+
+def test_today_records_what_the_sample_holds():
+    script = SAMPLE.with_name("sample.py")
+    (new,) = harness.Training(["python", script, "{dir}"]).run().trace.trainings
+    (old,) = Trace(SAMPLE).trainings
+    for ours, theirs in zip(new.steps(), old.steps(), strict=True):
+        assert ours.weights.packed == theirs.weights.packed
+        assert ours.batches == theirs.batches
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.data())
+def test_a_trace_cut_anywhere_reads_up_to_its_last_whole_step(copy, data):
+    (source,) = SAMPLE.glob("*.trace")
+    whole = source.read_bytes()
+    (copy / source.name).write_bytes(whole[: data.draw(st.integers(0, len(whole)))])
+    steps = [step for training in Trace(copy).trainings for step in training.steps()]
+    originals = Trace(SAMPLE).trainings[0].steps()
+    assert [s.weights.packed for s in steps] == [next(originals).weights.packed for _ in steps]
+
+
+def test_a_damaged_record_marks_the_trace(copy):
+    (path,) = copy.glob("*.trace")
+    content = bytearray(path.read_bytes())
+    content[len(content) // 2] ^= 1
+    path.write_bytes(content)
+    assert Trace(copy).cut_off == [path]
+    assert Trace(copy).last_step < 4
+
+
+def test_a_newer_format_is_refused(copy):
+    manifest = copy / "manifest.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 2}))
+    with pytest.raises(TraceError, match=r"has trace format 2.*Upgrade"):
+        Trace(copy)
+
+
+@pytest.mark.parametrize("content", [b"", b"[]", b"{}", b"\xff\x00", b'{"format": 1}'])
+def test_a_damaged_manifest_gets_a_clear_error(copy, content):
+    (copy / "manifest.json").write_bytes(content)
+    with pytest.raises(TraceError, match="cannot be read"):
+        Trace(copy)

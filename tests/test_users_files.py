@@ -1,0 +1,73 @@
+"""A check runs the user's script many times, and must not cost them a checkpoint."""
+
+from pathlib import Path
+
+import pytest
+import torch
+
+import harness
+from tests.scripts import line_of
+
+HARM = {
+    "torch.save": "torch.save(state, 'models/best.pt')",
+    "open": "pickle.dump(state, open('models/best.pt', 'wb'))",
+    "rename onto": "torch.save(state, 'draft'); os.replace('draft', 'models/best.pt')",
+    "rename away": "os.rename('models', 'old')",
+    "unlink": "Path('models/best.pt').unlink()",
+    "rmtree": "import shutil; shutil.rmtree('models')",
+    "link": "os.symlink(os.path.abspath('models/best.pt'), out / 'x'); torch.save(state, out / 'x')",
+    "safetensors": "import safetensors.torch as s; s.save_file(state['model'], 'models/best.pt')",
+    "no suffix": "open('models/plain', 'wb')",
+}
+
+
+@pytest.fixture
+def precious(write):
+    Path("models").mkdir()
+    for name in ("best.pt", "plain"):
+        torch.save({"weight": torch.ones(3)}, f"models/{name}")
+    before = {path: path.read_bytes() for path in Path("models").iterdir()}
+    yield
+    assert {path: path.read_bytes() for path in before} == before
+
+
+@pytest.mark.parametrize("how", HARM)
+def test_a_run_is_stopped_before_it_harms_a_checkpoint(loop, precious, how):
+    verdict = harness.check_rerun(loop(save=HARM[how]))
+    assert verdict.verdict == "inconclusive"
+    for part in ("was stopped before it could", line_of(HARM[how]), "--cwd {dir}"):
+        assert part in verdict.summary
+
+
+def test_its_own_folder_as_working_folder_is_the_remedy(loop, precious):
+    save = "os.makedirs('models', exist_ok=True); torch.save(state, 'models/best.pt')"
+    training = loop({"cwd": "{dir}"}, save=save)
+    harness.check_rerun(training).require()
+    harness.check_resume(training, crash_at=15).require()
+
+
+def test_runs_may_overwrite_what_they_wrote_themselves_and_logs(loop):
+    Path("log.txt").write_text("old")
+    training = loop(save="torch.save(state, 'last.pt'); Path('log.txt').write_text('new')")
+    harness.check_rerun(training).require()
+    # The run goes on and overwrites it, so the restart is given a copy.
+    assert harness.check_resume(training, crash_at=15).require().steps_compared == 12
+    torch.save({"mine": torch.ones(1)}, "last.pt")
+    assert "was stopped" in harness.check_rerun(training).summary
+
+
+def test_a_temporary_file_beside_a_checkpoint_is_no_harm(loop, precious):
+    setup = "import tempfile; tempfile.NamedTemporaryFile(dir='models').close()"
+    harness.check_rerun(loop(setup=setup)).require()
+
+
+def test_a_script_that_finds_the_other_runs_checkpoint_gets_no_verdict(loop):
+    parts = {
+        "setup": "sys.argv[2:] = ['last.pt'] * os.path.exists('last.pt')",
+        "save": "if epoch < 2: torch.save(state, 'last.pt')",
+    }
+    resume = harness.check_resume(loop({"resume_args": None}, **parts), crash_at=8)
+    Path("last.pt").unlink()
+    for verdict in (resume, harness.check_rerun(loop(**parts))):
+        assert verdict.verdict == "inconclusive"
+        assert "--cwd {dir}" in verdict.summary

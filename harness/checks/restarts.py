@@ -34,7 +34,7 @@ class Restart:
     prepare: Callable[[Plan], tuple[Run, Again]]
 
     def judge(self, *, rounding: bool, allow: Sequence[str], budget: Budget) -> Verdict:
-        if broken := self._broken():
+        if (broken := self._broken()) is not None:
             return broken
         reference, run, again, plan = self.reference, self.run, self.again, Plan()
         rules = Rules(same_length=self.complete and "step-count" not in allow)

@@ -10,6 +10,7 @@ from ..trace.records import Event
 from ..verdict import Cause, Difference
 from ..wording import counted
 from .causes import cause
+from .state import generator_part
 
 _NARROW = {"float16", "bfloat16"}
 _PRIVATE_FIXES = {
@@ -27,6 +28,21 @@ class Scene:
     other: Run
     comparison: Comparison
     checkpoint: Checkpoint | None = None
+
+    def misleading_parts(self) -> set[str]:
+        """After a save in the middle of a step, the restart sees only the rest of that step.
+
+        So its batches are fewer, and its generators further on, even if they were restored.
+        """
+        if not (self.checkpoint and self.checkpoint.mid_step):
+            return set()
+        restart = self.other.trace.last_attempts[0]
+        seen = [next(restart.steps()).rng, *(e.details["rng"] for e in restart.events("iterator"))]
+        saved = self.checkpoint.saves[0]["rng"].items()
+        return {
+            "data",
+            *(generator_part(n) for n, state in saved if any(s.get(n) == state for s in seen)),
+        }
 
     def causes(self, parts: dict[str, Difference], confirmed: set[str]) -> list[Cause]:
         merged: dict[str, Cause] = {}

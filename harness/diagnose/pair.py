@@ -84,7 +84,9 @@ class _Investigation:
         self._experiment = experiment
         self._scene = experiment.scene
         self._budget = budget
-        self._state = StateSearch(self._replay, self._judge, self._agree)
+        self._state = StateSearch(
+            self._replay, self._judge, self._agree, self._scene.misleading_parts()
+        )
         self._others: list[Cause] = []
         self._finished = False
 
@@ -160,10 +162,7 @@ class _Investigation:
             run.trace.trainings[-1].environment["threads"]
             for run in (self._scene.reference, self._scene.other)
         }
-        found = residue(left, restart=bool(self._scene.checkpoint), threads_differ=len(threads) > 1)
-        return (
-            replace(found, where=self._scene.checkpoint.where) if self._scene.checkpoint else found
-        )
+        return residue(left, self._scene.checkpoint, threads_differ=len(threads) > 1)
 
     def _confirm_residue(self, parts: list[str], left: Difference) -> None:
         (found,) = self._others

@@ -4,6 +4,7 @@ import math
 
 from ..compare.align import paired_tensors
 from ..compare.traces import Comparison
+from ..launch.checkpoints import Checkpoint
 from ..trace.precision import step_epsilon
 from ..trace.records import Step
 from ..trace.tensors import relative_distance
@@ -20,12 +21,15 @@ _LATER_STATE = {
 }
 
 
-def residue(comparison: Comparison, *, restart: bool, threads_differ: bool = False) -> Cause:
-    difference = comparison.difference
+def residue(
+    comparison: Comparison, checkpoint: Checkpoint | None, *, threads_differ: bool
+) -> Cause:
+    difference, restart = comparison.difference, checkpoint is not None
     assert difference
 
     def named(id: str, detail: str, fix: str | None = None) -> Cause:
-        return cause(id, detail, fix=fix, restart=restart)
+        where = checkpoint.where if checkpoint else None
+        return cause(id, detail, where=where, fix=fix, restart=restart)
 
     if precision := comparison.clue("precision"):
         return named("dtype", precision.detail)
@@ -39,6 +43,10 @@ def residue(comparison: Comparison, *, restart: bool, threads_differ: bool = Fal
         return named("weights", difference.detail)
     if difference.aspect != "gradients":
         return named("unknown", "the same gradients and settings give other weights")
+    if checkpoint and checkpoint.mid_step:
+        return named(
+            "pending-gradients", "the checkpoint was saved while gradients were accumulating"
+        )
     if restart and len(ours[0].losses) != len(theirs[0].losses):
         counts = f"{len(theirs[0].losses)} backward passes instead of {len(ours[0].losses)}"
         return named("pending-gradients", f"after the restart, step {difference.step} has {counts}")

@@ -23,6 +23,10 @@ _ANY_TIME = {"settings": "learning-rate", "mode": "train-mode"}
 RESTORABLE = (*_ENTERING.values(), *_ANY_TIME.values(), "data", "worker-rng")
 
 
+def generator_part(name: str) -> str:
+    return f"rng-{name.partition(' ')[0]} of {name}"
+
+
 def suspects(comparison: Comparison) -> dict[str, Difference]:
     found = {}
     for clue in comparison.clues:
@@ -31,7 +35,7 @@ def suspects(comparison: Comparison) -> dict[str, Difference]:
         elif clue.aspect in _ANY_TIME and clue.name != "optimizer":
             found[_ANY_TIME[clue.aspect]] = clue
         elif clue.aspect == "rng":
-            found[f"rng-{clue.name.partition(' ')[0]} of {clue.name}"] = clue
+            found[generator_part(clue.name)] = clue
     return found
 
 
@@ -44,6 +48,8 @@ class StateSearch:
     #: Whether two replays agree with each other up to this step.
     agree: Callable[[Run, Run, int], bool]
 
+    #: Parts whose clues are known to mislead.
+    cleared: set[str] = field(default_factory=set)
     #: The suspects so far, each with the clue that led to it.
     parts: dict[str, Difference] = field(default_factory=dict)
     confirmed: set[str] = field(default_factory=set)
@@ -53,10 +59,11 @@ class StateSearch:
         """Returns what differs still with `parts` restored."""
         left = self._compare(list(self.parts))
         while left.difference:
-            new = {part: clue for part, clue in suspects(left).items() if part not in self.parts}
+            tried = self.cleared | self.parts.keys()
+            new = {part: clue for part, clue in suspects(left).items() if part not in tried}
             data = left.clue("data")
             # Last, because a lost generator changes the shuffle too, and is then the cause.
-            if not new and data and "data" not in self.parts:
+            if not new and data and "data" not in tried:
                 new = {"data": data}
             if not new:
                 break

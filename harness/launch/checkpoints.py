@@ -20,6 +20,11 @@ class Checkpoint(NamedTuple):
     saves: tuple[Save, ...]
 
     @property
+    def mid_step(self) -> bool:
+        """Whether gradients were being accumulated when it was saved."""
+        return any(save["mid_step"] for save in self.saves)
+
+    @property
     def where(self) -> str | None:
         """The user's line that saved it."""
         return next((save["where"] for save in self.saves if save["where"]), None)

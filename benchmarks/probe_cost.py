@@ -1,6 +1,6 @@
 """Measures step time with the probe against step time without it, interleaved in one run.
 
-    python benchmarks/probe_cost.py [--device cuda] [--rounds 3]
+python benchmarks/probe_cost.py [--device cuda] [--rounds 3]
 """
 
 import argparse
@@ -81,7 +81,9 @@ def main() -> None:
     plain, probed = [], []
     for _ in range(args.rounds):
         plain.append(json.loads(subprocess.check_output(command).splitlines()[-1]))
-        probed.append(json.loads(harness.Training(command, cold=True).run().output.splitlines()[-1]))
+        probed.append(
+            json.loads(harness.Training(command, cold=True).run().output.splitlines()[-1])
+        )
     for name in WORKLOADS:
         without, within = (1000 * min(each[name] for each in side) for side in (plain, probed))
         print(f"{name:26} {without:6.2f} ms, probed {within:6.2f} ms, {within / without:5.2f}x")

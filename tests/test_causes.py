@@ -1,5 +1,7 @@
 """Faults in other shapes than those of fixtures/faults: each cause that matters, and no other."""
 
+import textwrap
+
 import pytest
 
 import harness
@@ -299,6 +301,42 @@ def test_resume(loop, name):
     verdict = harness.check_resume(loop(**parts), crash_at=15)
     assert (causes(verdict), verdict.first_step) == (expected, first_step), verdict
     harness.check_resume(loop(**parts | repair), crash_at=15).require()
+
+
+def test_an_average_in_a_plain_dictionary_is_seen_in_the_checkpoints(loop):
+    parts = {
+        "setup": "average = {name: each.clone() for name, each in model.state_dict().items()}",
+        "after_step": "[average[name].lerp_(each, 0.1) for name, each in model.state_dict().items()]",
+        "extend": "state['average'] = average",
+    }
+    verdict = harness.check_resume(loop(**parts), crash_at=15)
+    assert ([cause.id for cause in verdict.causes], verdict.first_step) == (["side-state"], None)
+    harness.check_resume(loop(**parts, restore="average = state['average']"), crash_at=15).require()
+
+
+def test_a_scratch_model_that_is_refilled_before_use_does_no_harm(loop):
+    parts = {
+        "setup": "scratch = copy.deepcopy(model)",
+        "after_epoch": "scratch.load_state_dict(model.state_dict())",
+    }
+    harness.check_resume(loop(**parts), crash_at=15).require()
+
+
+def test_a_script_that_a_pinned_process_id_breaks_is_still_diagnosed(loop):
+    setup = "import psutil; psutil.Process(os.getpid())"
+    assert causes(harness.check_rerun(loop(setup=setup, seed=""))) == {"rng-torch"}
+    assert causes(harness.check_resume(loop(setup=setup, restore_rng=""), crash_at=15)) == {
+        "rng-torch"
+    }
+
+
+def test_an_attack_in_eval_mode_is_not_training_in_eval_mode(loop):
+    attack = """
+        model.eval()
+        (towards,) = torch.autograd.grad(model(x.requires_grad_()).sum(), x)
+        model.train()
+    """
+    harness.check_audit(loop(step=textwrap.dedent(attack) + STEP)).require()
 
 
 def test_a_resume_on_four_ranks_is_right_up_to_rounding(loop):

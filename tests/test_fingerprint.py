@@ -102,6 +102,15 @@ def test_unusual_tensors():
     assert fingerprint(torch.ones(1).expand(20)) == fingerprint(torch.ones(20))
 
 
+def test_a_huge_sparse_tensor_is_taken_by_its_entries():
+    def graph(column):
+        return torch.sparse_coo_tensor(
+            [[0], [column]], [1.0], (10**6, 10**6), check_invariants=True
+        )
+
+    assert digest(graph(5)) == digest(graph(5)) != digest(graph(6))
+
+
 def test_nan_is_equal_to_itself_and_far_from_a_number():
     nan, one = fingerprint(torch.tensor([math.nan])), fingerprint(torch.ones(1))
     assert relative_distance([(nan, nan)]) == 0

@@ -13,8 +13,8 @@ def declared(library, *flags):
 
 def test_rerun(library):
     assert harness.check_rerun(declared(library)).require().steps_compared == 18
-    verdict = harness.check_rerun(declared(library, "--unseeded"), max_runs=0)
-    assert (verdict.first_step, verdict.causes[0].id) == (1, "rng-torch"), verdict
+    verdict = harness.check_rerun(declared(library, "--unseeded"))
+    assert (verdict.first_step, causes(verdict)) == (1, {"rng-torch"})
 
 
 def test_resume(library):

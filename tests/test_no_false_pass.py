@@ -46,6 +46,41 @@ def test_an_early_end_of_one_run_fails_without_a_declared_length(loop):
     assert [cause.id for cause in verdict.causes] == ["step-count"]
 
 
+def test_a_missing_second_phase_fails(loop):
+    end = """
+        probe = nn.Linear(8, 3)
+        second = torch.optim.SGD(probe.parameters())
+        for _ in range({}):
+            probe(x).sum().backward()
+            second.step()
+    """
+    verdict = harness.check_match(loop(end=end.format(5)), loop(end=end.format(0)))
+    assert [cause.id for cause in verdict.causes] == ["step-count"]
+
+
+def test_other_samples_do_not_hide_in_a_wide_tolerance(loop):
+    parts = SHARDED | {"setup": "net = torch.autocast('cpu')(model)"}
+    verdict = harness.check_match(
+        loop(**parts), loop(**parts | {"before_epoch": ""}), rounding=True
+    )
+    assert (verdict.difference.step, [cause.id for cause in verdict.causes]) == (7, ["data"])
+
+
+def test_a_fault_in_the_probe_ends_a_run_that_was_to_be_cut_short(loop):
+    training = loop(
+        {"steps": 9}, setup="optimizer.param_groups[0][0] = 0", epochs=10**9, save="pass"
+    )
+    assert "could not be recorded" in reason(harness.check_audit(training))
+
+
+def test_ranks_that_do_not_reach_the_same_step(loop, monkeypatch):
+    monkeypatch.setattr("harness.launch.launcher._RANK_PATIENCE", 1)
+    training = loop(
+        {"steps": 7}, ranks=2, **SHARDED, after_step="if rank and index == 5: optimizer.step()"
+    )
+    assert "do not reach the same step" in reason(harness.check_audit(training))
+
+
 def test_an_exception_that_the_script_swallows(loop):
     end = """
         from ignite.engine import Engine
@@ -87,6 +122,7 @@ def test_a_fault_in_the_probe_spares_the_training(loop):
     [
         (3, {}, "no checkpoint was complete at the crash after step 3"),
         (6, {}, "no checkpoint was complete at the crash after step 6"),
+        (3, {"data": "torch.save(features, out / 'cache.pt')"}, "no checkpoint was complete"),
         (99, {}, "ends at step 24, before the crash at step 99"),
         (15, {"restore": "start = 4"}, "the restart made no step"),
         (None, {"epochs": 1}, "saved no checkpoint before its last step"),

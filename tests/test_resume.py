@@ -38,6 +38,17 @@ FORMS = {
     "beside bare weights and predictions": {
         "after_step": "torch.save(x, out / 'x.pt'); torch.save(model.state_dict(), out / 'best.pt')"
     },
+    "in a folder beside predictions": {
+        "setup": "(out / 'run1').mkdir(exist_ok=True)",
+        "save": "torch.save(state, out / 'run1/last.pt'); torch.save(x, out / 'run1/x.pt')",
+    },
+    "named by its folder": {
+        "save": "(out / str(epoch)).mkdir(); torch.save(state, out / f'{epoch}/state.pt')",
+        "read": "state = torch.load(f'{path}/state.pt')",
+    },
+    "beside an older one that holds more": {
+        "after_save": "if not epoch: torch.save(state | {'more': x}, out / 'best.pt')"
+    },
     "pickle": {
         "save": "with open(out / f'{epoch}.pkl', 'wb') as file: pickle.dump(state, file)",
         "read": "state = pickle.load(open(path, 'rb'))",
@@ -99,6 +110,31 @@ def test_the_pattern_narrows_the_choice_of_checkpoint(loop):
 def test_by_default_the_crash_comes_shortly_after_a_checkpoint(loop):
     verdict = harness.check_resume(loop(epochs=10**9), steps_after=3).require()
     assert verdict.summary == "exact over 5 steps (crash at 8, restarted from epoch-0.pt)"
+
+
+def test_bare_best_weights_are_not_taken_for_the_first_checkpoint(loop):
+    training = loop(
+        {"resume_args": None},
+        setup="sys.argv[2:] = out.glob('full.pt')",
+        save="torch.save(state if epoch else model.state_dict(), out / ('full.pt' if epoch else 'best.pt'))",
+    )
+    assert "crash at 14" in harness.check_resume(training).require().summary
+
+
+def test_the_newest_checkpoint_can_be_found_by_its_ctime(loop):
+    setup = "sys.argv[2:] = sorted(out.iterdir(), key=os.path.getctime)[-1:]"
+    training = loop({"resume_args": None}, setup=setup, after_save="time.sleep(0.02)", epochs=9)
+    assert harness.check_resume(training, crash_at=50).require().steps_compared == 6
+
+
+def test_a_lost_scheduler_is_noted_before_it_changes_the_rate(loop):
+    parts = {
+        "setup": "plan = torch.optim.lr_scheduler.StepLR(optimizer, 30)",
+        "after_epoch": "plan.step()",
+    }
+    assert "StepLR.last_epoch is 2 against 0" in str(
+        harness.check_resume(loop(**parts), crash_at=15)
+    )
 
 
 def test_an_unseeded_script_with_a_perfect_checkpoint_passes(loop):
@@ -193,6 +229,14 @@ class TestCrashInSave:
         """
         read = "state = torch.load(path) | {'model': torch.load(out / 'weights')}"
         assert causes(self.check(loop, save=save, read=read)) == {"torn-checkpoint"}
+
+    def test_saves_of_best_weights_do_not_stand_in_for_the_checkpoint(self, loop):
+        save = """
+            torch.save(state["model"], out / "best")
+            if epoch >= 2:
+                torch.save(state, out / "last.pt")
+        """
+        assert causes(self.check(loop, save=save)) == {"torn-checkpoint"}
 
     def test_a_named_checkpoint_is_a_complete_one(self, loop):
         harness.check_resume(loop(), crash_in_save=True).require()

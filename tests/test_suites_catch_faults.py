@@ -142,8 +142,11 @@ def test_ignite_whose_switch_does_nothing(plant):
 
 
 def test_compiled_that_falls_back_to_eager(plant):
+    class Short(Compiled):
+        epochs = 1
+
     faulty = plant(
-        Compiled(),
+        Short(),
         (
             "    model.train()\n",
             '    model.train()\n    torch.compiler.set_stance("force_eager")\n',

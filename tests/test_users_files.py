@@ -17,6 +17,8 @@ HARM = {
     "rmtree": "import shutil; shutil.rmtree('models')",
     "link": "os.symlink(os.path.abspath('models/best.pt'), out / 'x'); torch.save(state, out / 'x')",
     "safetensors": "import safetensors.torch as s; s.save_file(state['model'], 'models/best.pt')",
+    "TorchScript": "torch.jit.script(model).save('models/best.pt')",
+    "after a fault in the probe": "optimizer.param_groups[0][0] = 0; optimizer.step(); os.remove('models/plain')",
     "no suffix": "open('models/plain', 'wb')",
 }
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import ParamSpec
 
-from ..compare.traces import Comparison
+from ..compare.group import Comparison
 from ..diagnose.causes import FIXES
 from ..errors import NoVerdict, UsageError
 from ..launch.run import Run
@@ -76,6 +76,8 @@ def judged(
         )
     else:
         summary = "differs from step 1"
+    if not difference and (clue := comparison.clue("scheduler")):
+        notes = [*notes, f"{clue.detail}, which has not changed the rate yet but may later"]
     return Verdict(
         check="",
         verdict="fail" if difference else "pass",

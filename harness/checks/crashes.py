@@ -78,7 +78,8 @@ class Folder:
         home = workspace.new_folder(f"crash at {step}")
         workspace.copy_folder(self.path, home / "dir")
         path = checkpoint.path if checkpoint else None
-        if path and not path.is_relative_to(self.path):
+        is_named = self._training.parsed(restart=True).mentions("checkpoint")
+        if path and is_named and not path.is_relative_to(self.path):
             # The run may go on and overwrite it.
             copy = shutil.copytree if path.is_dir() else shutil.copy2
             path = Path(copy(path, home / path.name))
@@ -142,7 +143,19 @@ def legs(
             yield leg, None
             return
         run = launch(index + 1)
+        if _wants_the_folder(training, site, folder, run):
+            assert site.path
+            site.path = site.path.parent
+            second_try = launch(index + 1)
+            run = second_try if second_try.trace.trainings else run
         yield leg, run
+
+
+def _wants_the_folder(training: Training, site: Site, folder: Folder, restart: Run) -> bool:
+    """A checkpoint in a folder of its own may be named either way, and only the script knows."""
+    is_guessed = training.parsed(restart=True).mentions("checkpoint") and not training.checkpoint
+    is_nested = site.path is not None and folder.path in site.path.parent.parents
+    return is_guessed and is_nested and not restart.trace.trainings and bool(restart.failure())
 
 
 def own_restart(training: Training, step: int, plan: Plan) -> Run:

@@ -3,7 +3,8 @@
 from collections.abc import Collection
 from dataclasses import replace
 
-from ..compare.traces import Comparison, Groups, Rules, compare, differing_metrics
+from ..compare.group import Comparison
+from ..compare.traces import Groups, Rules, compare, differing_metrics
 from ..diagnose import chance
 from ..diagnose.budget import Budget
 from ..diagnose.describe import Scene

@@ -1,9 +1,11 @@
 """Does this training give the same bits twice?"""
 
+import contextlib
 from collections.abc import Collection
 from dataclasses import replace
 
-from ..compare.traces import Comparison, Rules, compare, differing_metrics
+from ..compare.group import Comparison
+from ..compare.traces import Rules, compare, differing_metrics
 from ..diagnose import chance
 from ..diagnose.budget import HORIZON, Budget, NoReplay
 from ..diagnose.causes import cause
@@ -52,14 +54,16 @@ def check_rerun(
     require_fresh_start(first, second)
     training.verified(second, "the second run")
     ours, theirs, rules = first.trace.groups, second.trace.groups, Rules(same_length=same_length)
+    if first.trace.manifest.ending == "stopped" and max(len(ours), len(theirs)) > 1:
+        # The first training to reach the last step ended the others, wherever they were.
+        rules = Rules(same_length=False, same_trainings=False)
     comparison = compare(ours, theirs, rules)
     if comparison.difference and rounding and not comparison.clue("weights_in"):
-        try:
+        # Without an envelope more than rounding differs, and that is this check's very answer.
+        with contextlib.suppress(NoVerdict):
             comparison, rules = compare_within_rounding(
                 ours, theirs, lambda size: _disturbed(training, plan, size).trace.groups, rules
             )
-        except NoVerdict:
-            rounding = False  # More than rounding differs, and that is this check's very answer.
     found = Diagnosis()
     if comparison.difference:
         suspects = [id for id in (*chance.SOURCES, *["threads"] * vary) if id not in allow]
@@ -76,7 +80,7 @@ def check_rerun(
 
 
 def require_fresh_start(first: Run, second: Run) -> None:
-    saved = {e.details["content"] for e in first.trace.events("save") if e.details["holds_weights"]}
+    saved = {e.details["content"] for e in first.trace.events("save") if e.step}
     started = min((training.started for training in second.trace.trainings), default=float("inf"))
     for event in second.trace.events("load"):
         if event.details["content"] in saved and event.time < started:
@@ -113,11 +117,18 @@ def _explain(
         return compare(a.trace.groups, b.trace.groups, rules).difference is None
 
     found = Diagnosis()
-    try:
-        found.causes.extend(chance.ChanceSearch(replay, agree, suspects).causes(expected=True))
-    except NoReplay as reason:
-        found.notes.append(str(reason))
-        found.causes = found.causes or chance.suspected(comparison)
+    for pins in chance.PIN_SETS:
+        try:
+            found = Diagnosis()
+            search = chance.ChanceSearch(replay, agree, suspects, pins)
+            found.causes.extend(search.causes(expected=True))
+            break
+        except NoReplay as reason:
+            found.notes.append(str(reason))
+            if found.causes or budget.is_spent:
+                break
+    if found.notes and not found.causes:
+        found.causes = chance.suspected(comparison)
     if not found.causes and comparison.difference.aspect == "length":
         found.causes = [cause("step-count", comparison.difference.detail)]
     found.causes = found.causes or [cause("unknown", "no replay explains the difference")]

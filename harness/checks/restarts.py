@@ -3,7 +3,8 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from ..compare.traces import Comparison, Groups, Rules, compare, differing_metrics
+from ..compare.group import Comparison
+from ..compare.traces import Groups, Rules, compare, differing_metrics
 from ..diagnose.budget import Budget
 from ..diagnose.causes import cause
 from ..diagnose.describe import Scene

@@ -57,23 +57,20 @@ def check_resume(
         raise UsageError(f"Crash steps count from 1 and must rise, unlike {crash_at}.")
     if how == "kill-worker" and len(steps) > 1:
         raise UsageError("A worker is killed at one step only. Give one crash step.")
-    if crash_in_save and (allow or rounding):
-        raise UsageError("Crashes in a save are judged exactly. Leave out allow and rounding.")
     steps = steps or [_step_after_a_save(training, how)]
     if steps_after is not None:
         training = replace(training, steps=steps[-1] + steps_after)
 
     verdicts, budget = [], Budget(max_runs)
-    for restart in (
-        _own_restart(training, steps[0])
-        if how == "kill-worker"
-        else _restarts(training, steps, how)
-    ):
+    is_own = how == "kill-worker"
+    for restart in _own_restart(training, steps[0]) if is_own else _restarts(training, steps, how):
         verdicts.append(restart.judge(rounding=rounding, allow=allow, budget=budget))
         if not verdicts[-1].passed:
             return verdicts[-1]
     if crash_in_save:
-        verdicts.append(check_saves(training, Rules()))
+        # A restart that is not exact anyway can only be asked to start, and to lose no work.
+        is_exact = not (allow or verdicts[-1].margin)
+        verdicts.append(check_saves(training, restart.checkpoint, compared=is_exact))
         if not verdicts[-1].passed:
             return verdicts[-1]
     return replace(
@@ -105,10 +102,9 @@ def _step_after_a_save(training: Training, how: str) -> int:
     plan = Plan(stop_after_save=_STEPS_PAST_SAVE)
     trace = training.verified(training.launch("looking for a save", plan), "the run").trace
     saves = [event.details for event in trace.events("save")]
-    saves = [save for save in saves if save["holds_weights"]] or saves
-    steps = sorted(
-        {save["holds_step"] for save in saves if 0 < save["holds_step"] < trace.last_step}
-    )
+    saves = [save for save in saves if save["holds_step"] < trace.last_step]
+    saves = [s for s in saves if s["holds_optimizer"]] or [s for s in saves if s["holds_weights"]]
+    steps = sorted({save["holds_step"] for save in saves} - {0})
     if steps:
         return int(min(steps[0] + _STEPS_PAST_SAVE, trace.last_step))
     if how.startswith("SIG"):

@@ -6,7 +6,8 @@ from dataclasses import replace
 from ..compare.align import paired_rows
 from ..compare.aspects import data_differences
 from ..compare.envelope import Envelope
-from ..compare.traces import Comparison, Groups, Rules, compare
+from ..compare.group import Comparison
+from ..compare.traces import Groups, Rules, compare
 from ..errors import NoVerdict
 from ..trace.precision import epsilon, step_epsilon
 
@@ -48,15 +49,13 @@ def compare_within_rounding(
 
     widen(1.0)
     comparison = compare(reference, other, rules)
-    difference = comparison.difference
-    may_be_a_kink = difference and difference.aspect in (
-        "gradients",
-        "weights",
-        "buffers",
-        "side_in",
-    )
-    if may_be_a_kink and lowest < _COARSE and (difference.distance or 0) < 0.3:  # type: ignore[union-attr]
+    if lowest < _COARSE and _may_be_a_kink(comparison):
         for size in _FURTHER_SIZES:
             widen(size)
         comparison = compare(reference, other, rules)
     return comparison, rules
+
+
+def _may_be_a_kink(comparison: Comparison) -> bool:
+    distance = comparison.difference.distance if comparison.difference else None
+    return distance is not None and distance < 0.3

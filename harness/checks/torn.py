@@ -9,6 +9,7 @@ from ..compare.traces import Rules, compare
 from ..diagnose.causes import cause
 from ..errors import NoVerdict
 from ..launch import workspace
+from ..launch.checkpoints import Checkpoint
 from ..launch.run import Run
 from ..trace.plan import Plan, RunFolder
 from ..trace.reader import Trace
@@ -26,7 +27,8 @@ Listing = dict[Path, tuple[int, int, int]]
 class _Stages:
     """The probe waits before each change to the folder, and this notes what a crash would leave."""
 
-    def __init__(self, folder: Folder) -> None:
+    def __init__(self, folder: Folder, part: str) -> None:
+        self._part = part
         self.sites: list[tuple[str, Site]] = []
         self._folder = folder
         self._listing: Listing = {}
@@ -44,8 +46,8 @@ class _Stages:
             self._pending += [*self._torn(site, listing, run), (stage, site)]
             self._listing = listing
         if stage == "after the save":
-            steps = {event.step for event in trace.events("save")}
-            # Changes with no save among them are logs and the like.
+            steps = {e.step for e in trace.events("save") if e.details[f"holds_{self._part}"]}
+            # Changes with no save among them are logs, best weights and the like.
             self.sites += self._pending if steps - self._saved_steps else []
             self._pending, self._saved_steps = [], steps
             if len(steps - {0}) >= _SAVES:
@@ -71,12 +73,15 @@ class _Stages:
             yield f"in the middle of {name}", site
 
 
-def check_saves(training: Training, rules: Rules) -> Verdict:
+def check_saves(training: Training, example: Checkpoint, *, compared: bool) -> Verdict:
+    """Crash the saves that are like `example`, from which a restart has worked."""
     folder = Folder(training)
-    stages = _Stages(folder)
+    stages = _Stages(folder, "optimizer" if example.holds("optimizer") else "weights")
+    rules = Rules() if compared else Rules(deciding=frozenset(), same_length=False)
     reference = folder.launch("crash in save", Plan(wait_in_saves=True), on_wait=stages.on_wait)
     training.verified(reference, "the run")
-    if not stages.sites:
+    found = [site.checkpoint.path for _, site in stages.sites if site.checkpoint]
+    if not any(path.is_relative_to(folder.path) for path in found):
         raise NoVerdict("no save into {dir} was followed by a step, so none could be crashed")
     needs_path = training.parsed(restart=True).mentions("checkpoint")
     steps, tried, safe = 0, 0, None
@@ -86,25 +91,16 @@ def check_saves(training: Training, rules: Rules) -> Verdict:
         # Where the save destroyed the only checkpoint, a user would try that file all the same.
         site = site if site.checkpoint or not safe else replace(site, path=safe.path)
         run = folder.launch("restart", Plan(), site, slot=1)
-        fault, compared = _fault(reference, run, safe.step if safe else 0, rules)
-        steps, tried = max(steps, compared), tried + 1
+        fault, length = _fault(reference, run, safe.step if safe else 0, rules)
+        steps, tried = max(steps, length), tried + 1
         if fault:
-            where = next(
-                filter(None, (e.details["where"] for e in reference.trace.events("save"))), None
-            )
+            detail = f"crashed {stage}, the restart {fault}"
             return Verdict(
                 check="",
                 verdict="fail",
                 summary=f"a crash during the save after step {site.step} breaks the restart",
                 steps_compared=steps,
-                causes=(
-                    cause(
-                        "torn-checkpoint",
-                        f"crashed {stage}, the restart {fault}",
-                        where=where,
-                        confirmed=True,
-                    ),
-                ),
+                causes=(cause("torn-checkpoint", detail, where=example.where, confirmed=True),),
             )
         safe = site.checkpoint if stage == "after the save" and site.checkpoint else safe
     summary = f"sound after crashes at {counted(tried, 'stage')} of its saves"

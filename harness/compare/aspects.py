@@ -77,6 +77,8 @@ def circumstances(a: Step, b: Step) -> Iterator[Difference]:
             ours, theirs = a.settings[name], b.settings.get(name, a.settings[name])
             aspect = "scaler" if name.startswith("GradScaler") else "settings"
             steers = aspect == "scaler" or not ("." in name or name.split()[-1] in SPEED_OPTIONS)
+            if name.endswith(".last_epoch"):
+                aspect, steers = "scheduler", True
             if steers and not _close(ours, theirs):
                 yield found(aspect, name, f"{name} is {_short(ours)} against {_short(theirs)}")
     if layers := sorted(n for n, kind in a.eval_mode.items() ^ b.eval_mode.items()):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from ..errors import NoVerdict
 from ..launch.run import Run
 
 #: Replays go on for this many steps after the first difference, to find causes that come later.
@@ -16,11 +17,18 @@ class Budget:
     def __init__(self, runs: int) -> None:
         self._left = runs
 
+    @property
+    def is_spent(self) -> bool:
+        return self._left <= 0
+
     def spend(self, launch: Callable[[], Run]) -> Run:
-        if self._left <= 0:
+        if self.is_spent:
             raise NoReplay("no more replays were allowed; raise --max-runs to confirm every cause")
         self._left -= 1
-        run = launch()
+        try:
+            run = launch()
+        except NoVerdict as reason:
+            raise NoReplay(f"in a replay, {reason}") from None
         if problem := run.problem(complete=not run.trace.events("interrupt")):
             raise NoReplay(f"a replay {problem}")
         return run

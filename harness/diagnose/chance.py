@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from ..compare.aspects import generator_title
-from ..compare.traces import Comparison
+from ..compare.group import Comparison
 from ..launch.run import Run
 from ..verdict import Cause
 from .causes import cause
@@ -11,6 +11,10 @@ from .causes import cause
 SOURCES = ("rng-torch", "rng-numpy", "rng-python", "hash-order", "clock", "file-order")
 
 Pins = dict[str, int]
+
+#: Tried in turn. A false time or process id breaks some scripts, such as one that asks the
+#: system about its own process.
+PIN_SETS = (dict.fromkeys(SOURCES, 0), {id: 0 for id in SOURCES if id != "clock"})
 
 # Two hash seeds often put a small set into the same order, so a few more are tried.
 _VARIANTS = (1, 2, 3, 4)
@@ -35,14 +39,14 @@ class ChanceSearch:
         replay: Callable[[Pins], Run],
         agree: Callable[[Run, Run], bool],
         suspects: Sequence[str],
+        pins: Pins,
         pinned: Run | None = None,
     ) -> None:
         self._replay = replay
         self._agree = agree
         self._suspects = suspects
-        self._pins = all_pinned()
+        self._pins = dict(pins)
         self._pinned = pinned
-        self._repeats = False
 
     def causes(self, *, expected: bool) -> Iterator[Cause]:
         """`expected` says that the runs differ and nothing else explains it."""
@@ -107,10 +111,6 @@ class ChanceSearch:
         detail = f"{' and '.join(names)} {'is' if len(names) == 1 else 'are'} not seeded"
         fix = _PRIVATE_FIXES[id] if guilty and None not in guilty else None
         yield cause(id, detail, where=where, confirmed=True, fix=fix)
-
-
-def all_pinned() -> Pins:
-    return dict.fromkeys(SOURCES, 0)
 
 
 def suspected(comparison: Comparison) -> list[Cause]:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from ..compare.aspects import generator_title
-from ..compare.traces import Comparison
+from ..compare.group import Comparison
 from ..launch.checkpoints import Checkpoint
 from ..launch.run import Run
 from ..trace.records import Event

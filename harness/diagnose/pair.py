@@ -3,7 +3,8 @@
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 
-from ..compare.traces import Comparison, Rules, compare
+from ..compare.group import Comparison
+from ..compare.traces import Rules, compare
 from ..launch.run import Run
 from ..trace.plan import Plan
 from ..verdict import Cause, Difference
@@ -69,18 +70,22 @@ class Diagnosis:
 
 
 def explain(experiment: Experiment, budget: Budget) -> Diagnosis:
-    investigation = _Investigation(experiment, budget)
-    notes = []
-    try:
-        investigation.run()
-    except NoReplay as reason:
-        notes.append(str(reason))
+    for pins in chance.PIN_SETS:
+        investigation, notes = _Investigation(experiment, budget, pins), []
+        try:
+            investigation.run()
+            break
+        except NoReplay as reason:
+            notes.append(str(reason))
+            if budget.is_spent:
+                break
     causes = [each for each in investigation.causes() if each.id not in experiment.allow]
     return Diagnosis(causes or [cause("unknown", "no replay explains the difference")], notes)
 
 
 class _Investigation:
-    def __init__(self, experiment: Experiment, budget: Budget) -> None:
+    def __init__(self, experiment: Experiment, budget: Budget, pins: chance.Pins) -> None:
+        self._pins = pins
         self._experiment = experiment
         self._scene = experiment.scene
         self._budget = budget
@@ -97,7 +102,7 @@ class _Investigation:
             self._others, self._finished = [self._residue(self._scene.comparison)], True
             return
         self._end = difference.step + HORIZON
-        self._first, self._second = self._experiment.plans(chance.all_pinned(), self._end)
+        self._first, self._second = self._experiment.plans(self._pins, self._end)
         self._reference = self._budget.spend(self._prepare)
         left = self._state.search()
         self._finished = True
@@ -110,6 +115,7 @@ class _Investigation:
             lambda pins: self._replay(parts, pins),
             lambda a, b: self._agree(a, b, self._until(parts)),
             [id for id in chance.SOURCES if id not in self._experiment.allow],
+            self._pins,
             self._state.run(parts),
         )
         self._others.extend(search.causes(expected=not parts))
@@ -173,6 +179,7 @@ class _Investigation:
                 lambda pins: self._replay(parts, pins),
                 lambda a, b: self._agree(a, b, left.step),
                 [],
+                self._pins,
             )
             self._others = list(search.causes(expected=True))
         elif found.id in _BY_GRADIENTS and left.step - 1 in range(*self._first.keep_gradients):

@@ -3,7 +3,7 @@
 import math
 
 from ..compare.align import paired_tensors
-from ..compare.traces import Comparison
+from ..compare.group import Comparison
 from ..launch.checkpoints import Checkpoint
 from ..trace.precision import step_epsilon
 from ..trace.records import Step
@@ -13,6 +13,8 @@ from .causes import cause
 
 _LATER_STATE = {
     "side_in": "side-state",
+    "saved": "side-state",
+    "data": "data",
     "buffers": "buffers",
     "optimizer_in": "optimizer-state",
     "scaler": "grad-scaler",

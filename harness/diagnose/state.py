@@ -4,7 +4,7 @@ each that the agreement does not need."""
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from ..compare.traces import Comparison
+from ..compare.group import Comparison
 from ..launch.run import Run
 from ..verdict import Difference
 

@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -19,6 +20,10 @@ class Checkpoint(NamedTuple):
     step: int
     saves: tuple[Save, ...]
 
+    def holds(self, part: str) -> bool:
+        """`part` is "weights" or "optimizer"."""
+        return any(save[f"holds_{part}"] for save in self.saves)
+
     @property
     def mid_step(self) -> bool:
         """Whether gradients were being accumulated when it was saved."""
@@ -33,13 +38,13 @@ class Checkpoint(NamedTuple):
 def newest(saves: Sequence[Save], directory: Path, pattern: str | None) -> Checkpoint | None:
     found = _files(saves, directory)
     candidates = _matching(found, directory, pattern) if pattern else _grouped(found, directory)
-    # Not a file of predictions where there are weights, nor bare weights where there is more.
+    # Not a file of features or predictions, nor bare weights where there is a full checkpoint.
     return max(
-        candidates,
+        (each for each in candidates if each.step and each.holds("weights")),
         key=lambda each: (
-            any(save["holds_weights"] for save in each.saves),
-            sum(len(save["tensors"]) for save in each.saves),
+            each.holds("optimizer"),
             each.step,
+            sum(len(save["tensors"]) for save in each.saves),
             any(save["path"] == str(each.path) for save in each.saves),
             each.path,
         ),
@@ -88,11 +93,18 @@ def _grouped(found: dict[Path, Save], directory: Path) -> list[Checkpoint]:
         folders[path.parent][path] = save
     checkpoints = []
     for folder, files in folders.items():
-        in_parts = len({save["holds_weights"] for save in files.values()}) == 2
-        if in_parts and folder != directory and len({s["holds_step"] for s in files.values()}) == 1:
+        parts = [_checkpoint(path, [save]) for path, save in files.items()]
+        has_whole = any(part.holds("weights") and part.holds("optimizer") for part in parts)
+        in_parts = (
+            any(part.holds("optimizer") for part in parts) or (folder / "config.json").exists()
+        )
+        # Outside {dir}, the folder could be the user's whole project.
+        is_own = directory in folder.parents or re.search(r"\d$", folder.name)
+        is_own = is_own and folder != directory and not Path.cwd().is_relative_to(folder)
+        if in_parts and is_own and not has_whole and len({part.step for part in parts}) == 1:
             checkpoints.append(_checkpoint(folder, list(files.values())))
         else:
-            checkpoints += [_checkpoint(path, [save]) for path, save in files.items()]
+            checkpoints += parts
     return checkpoints
 
 

@@ -24,6 +24,8 @@ from .run import Run
 log = logging.getLogger("harness")
 
 _BOOT = Path(__file__).parents[1] / "probe" / "boot"
+# Seconds by which one rank may reach a step later than another.
+_RANK_PATIENCE = 120
 _SCRIPTS = (".py", ".sh")
 
 #: Files outside `{dir}` that this process's runs wrote, with their time of change. They are not
@@ -155,6 +157,11 @@ def _supervise(
         if now - looked > 0.5:
             looked = now
             tree.look()
+            # Without the probe, nothing would ever stop a run that is meant to be cut short.
+            if (job.plan.stop_at or job.plan.stop_after_save) and any(folder.trace.glob("*.fault")):
+                return "stopped"
+            if folder.longest_wait() > _RANK_PATIENCE:
+                return "stalled"
             progress.update(now - started)
         time.sleep(0.01)
     return "exited"

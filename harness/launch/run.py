@@ -99,6 +99,8 @@ class Run:
         trace = self.trace
         if refusal := self.refusal():
             yield refusal
+        if trace.manifest.ending == "stalled":
+            yield "has ranks that do not reach the same step. Give every rank as many batches"
         for fault in trace.faults:
             yield f"could not be recorded. If the disk is not full, please report this: {fault}"
         if (complete or trace.manifest.ending == "timed out") and (failure := self.failure()):

@@ -7,10 +7,14 @@ import re
 import shutil
 import stat
 import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
 from ..errors import UsageError
+
+# Each costs a tick of the file system's clock, and only the newest matter.
+_ORDERED = 64
 
 _temporary: Path | None = None
 _kept: Path | None = None
@@ -47,6 +51,20 @@ def copy_folder(source: Path, target: Path) -> None:
     """Make `target`, which is one of the harness's own, the same as `source`."""
     remove(target)
     shutil.copytree(source, target, symlinks=True, copy_function=_copy_file)
+    # Scripts find their newest checkpoint by ctime, which a copy cannot keep, but for its order.
+    entries = []
+    for path in target.rglob("*"):
+        with contextlib.suppress(OSError):
+            entries.append(((source / path.relative_to(target)).lstat().st_ctime_ns, path))
+    latest = max((path.lstat().st_ctime_ns for _, path in entries), default=0)
+    for _, path in sorted(entries)[-_ORDERED:]:
+        status = path.lstat()
+        for _ in range(20):
+            os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns), follow_symlinks=False)
+            if path.lstat().st_ctime_ns > latest:
+                break
+            time.sleep(0.001)
+        latest = path.lstat().st_ctime_ns
 
 
 def remove(folder: Path) -> None:

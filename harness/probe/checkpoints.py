@@ -1,7 +1,7 @@
 """Tells checkpoints by their content, and which step's state each of them holds."""
 
 import hashlib
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -17,17 +17,34 @@ def content_id(digests: Iterable[int]) -> str:
     return hashlib.blake2b(repr(sorted(digests)).encode(), digest_size=12).hexdigest()
 
 
+def _shape(tensor: Tensor) -> tuple[int, ...]:
+    return tuple(tensor.shape)
+
+
 class Contents:
     """The tensors of a checkpoint, whichever way they are stored, named and ordered."""
 
-    def __init__(self, tensors: Mapping[str, Tensor]) -> None:
+    def __init__(self, tensors: Mapping[str, Tensor], has_groups: bool) -> None:
+        #: Whether an optimizer's parameter groups are in it.
+        self.has_groups = has_groups
         self.digests = {path: digest(tensor) for path, tensor in tensors.items()}
+        self._shapes = {path: _shape(t) for path, t in tensors.items() if t.is_floating_point()}
         self.dtypes = sorted({str(t.dtype).removeprefix("torch.") for t in tensors.values()})
         self.id = content_id(self.digests.values())
 
     def overlap(self, digests: Iterable[int]) -> int:
         # Every tensor of zeros has the digest 0.
         return len((set(self.digests.values()) - {0}).intersection(digests))
+
+    def like(self, weights: Iterable[Tensor]) -> list[str]:
+        """The tensors in it that have the shape of a weight."""
+        shapes = set(map(_shape, weights)) - {()}
+        return [path for path, shape in self._shapes.items() if shape in shapes]
+
+    def has_all_shapes_of(self, weights: Iterable[Tensor]) -> bool:
+        """So it holds them, if perhaps averaged or in another precision."""
+        shapes = Counter(map(_shape, weights))
+        return bool(shapes) and shapes <= Counter(self._shapes.values())
 
     def details(self) -> dict[str, Any]:
         tensors = {path: f"{number:016x}" for path, number in self.digests.items()}

@@ -28,7 +28,7 @@ def install() -> None:
 
 def before_change(action: str, path: str, *, is_checkpoint: bool = False) -> None:
     """`action` is "write", "replace" or "remove"."""
-    if _thread.busy or not current.recording:
+    if _thread.busy or not current.plan.directory:
         return
     _thread.busy = True
     try:

@@ -14,7 +14,7 @@ from torch.utils.data import get_worker_info
 from ..trace.files import DISTRIBUTED_INDEX, stamp_bytes, stamp_file
 from . import guard
 from .checkpoints import Contents
-from .leaves import tensors_in
+from .leaves import leaves, tensors_in
 from .patching import wrap
 from .recorder import observe, safely
 from .training import Training
@@ -34,6 +34,8 @@ _nesting = _Nesting()
 def watch_torch(torch: ModuleType) -> None:
     wrap(torch, "save", _saver("obj", "f"))
     wrap(torch, "load", _loader("f"))
+    wrap(torch.jit.RecursiveScriptModule, "save", _spare_target(1, "f"))
+    wrap(torch.export, "save", _spare_target(1, "f"))
     wrap(pickle, "dump", _saver("obj", "file"))
     wrap(pickle, "load", _loader("file"))
 
@@ -44,22 +46,29 @@ def watch_safetensors(module: ModuleType) -> None:
 
 
 def watch_distributed(module: ModuleType) -> None:
-    wrap(module, "save", _save_distributed)
-    wrap(module, "async_save", _save_distributed)
-    wrap(module, "load", _load_distributed)
+    # Not save() and load(): here the user's state_dict() methods have already been called.
+    wrap(module.state_dict_saver, "_save_state_dict", _saver("state_dict", "storage_writer"))
+    wrap(module.state_dict_loader, "_load_state_dict", _load_distributed)
+
+
+def _spare_target(index: int, name: str) -> Original:
+    def save(original: Original, *args: Any, **kwargs: Any) -> Any:
+        target = _argument(args, kwargs, index, name)
+        if isinstance(target, str | os.PathLike):
+            # These write from compiled code, which raises no audit event.
+            guard.before_change("write", os.fspath(target), is_checkpoint=True)
+        return _nested(original, args, kwargs)
+
+    return save
 
 
 def _saver(value_name: str, target_name: str) -> Original:
     def save(original: Original, *args: Any, **kwargs: Any) -> Any:
-        target = _argument(args, kwargs, 1, target_name)
-        if isinstance(target, str | os.PathLike):
-            # These write from compiled code, which raises no audit event.
-            guard.before_change("write", os.fspath(target), is_checkpoint=True)
-        result = _nested(original, args, kwargs)
+        result = _spare_target(1, target_name)(original, *args, **kwargs)
         if _is_users_call():
             value = _argument(args, kwargs, 0, value_name)
             if contents := safely(_contents, value):
-                observe(_saved, contents, target)
+                observe(_saved, contents, _place(_argument(args, kwargs, 1, target_name)))
         return result
 
     return save
@@ -75,18 +84,12 @@ def _loader(source_name: str) -> Original:
     return load
 
 
-def _save_distributed(original: Original, state_dict: Any, *args: Any, **kwargs: Any) -> Any:
-    contents = safely(_distributed_contents, state_dict) if _is_users_call() else None
-    result = _nested(original, (state_dict, *args), kwargs)
-    if contents:
-        observe(_saved, contents, _distributed_folder(kwargs, "storage_writer"))
-    return result
-
-
-def _load_distributed(original: Original, state_dict: Any, *args: Any, **kwargs: Any) -> Any:
-    result = _nested(original, (state_dict, *args), kwargs)
-    if _is_users_call() and (contents := safely(_distributed_contents, state_dict)):
-        observe(_loaded, contents, _distributed_folder(kwargs, "storage_reader"))
+def _load_distributed(original: Original, *args: Any, **kwargs: Any) -> Any:
+    result = _nested(original, args, kwargs)
+    if _is_users_call() and (
+        contents := safely(_contents, _argument(args, kwargs, 0, "state_dict"))
+    ):
+        observe(_loaded, contents, _place(_argument(args, kwargs, 1, "storage_reader")))
     return result
 
 
@@ -106,19 +109,19 @@ def _argument(args: tuple[Any, ...], kwargs: dict[str, Any], index: int, name: s
     return args[index] if index < len(args) else kwargs.get(name)
 
 
-def _distributed_folder(kwargs: dict[str, Any], storage: str) -> Any:
-    return kwargs.get("checkpoint_id") or getattr(kwargs.get(storage), "path", None)
+def _place(target: Any) -> Any:
+    """torch.distributed.checkpoint's readers and writers stand for their folder."""
+    return (
+        getattr(target, "path", target)
+        if hasattr(target, "set_up_storage_writer") or hasattr(target, "read_metadata")
+        else target
+    )
 
 
 def _contents(value: Any) -> Contents | None:
     tensors = tensors_in(value)
-    return Contents(tensors) if tensors else None
-
-
-def _distributed_contents(state: dict[str, Any]) -> Contents | None:
-    return _contents(
-        {k: v.state_dict() if hasattr(v, "state_dict") else v for k, v in state.items()}
-    )
+    has_groups = tensors and any("param_groups" in path for path, _ in leaves(value))
+    return Contents(tensors, bool(has_groups)) if tensors else None
 
 
 def _path(target: Any) -> Path | None:

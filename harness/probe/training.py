@@ -18,6 +18,9 @@ from .batches import BatchTracker, Digested
 from .checkpoints import Contents, History, content_id
 from .inventory import Inventory, parameters_of
 
+# After so many saves of bare weights, no fuller checkpoint is waited for.
+_PATIENCE = 5
+
 
 class Training:
     def __init__(self, writer: TraceWriter, inventory: Inventory) -> None:
@@ -25,7 +28,9 @@ class Training:
         self.batches = BatchTracker(self._batch_used)
         self.number = self.turn = 0
         self.rank, self.ranks = 0, 1
+        #: The step of the first save that a restart would use.
         self.first_save: int | None = None
+        self._saved_steps: set[int] = set()
         self._writer = writer
         self._inventory = inventory
         self._interventions = replay.interventions(inventory)
@@ -65,6 +70,8 @@ class Training:
     def backward(self, losses: list[float]) -> Step:
         step = self.enter("backward")
         step.losses += losses
+        # Forward passes before this one may have been an attack or a validation, in eval mode.
+        step.eval_mode = settings.eval_mode(self._inventory.state())
         self._had_backward = True
         self.batches.trained()
         return step
@@ -123,18 +130,26 @@ class Training:
         return batch
 
     def saved(self, contents: Contents, stored: dict[str, Any]) -> None:
-        held = self._history.step_in(contents)
+        held, state = self._history.step_in(contents), self._inventory.state()
+        weights = list(state.weights.values())
+        entries = {name.rpartition(":")[2] for name in state.optimizer} - {"step"}
         facts = {
             "holds_step": self.number if held is None else held,
-            "holds_weights": held is not None,
+            "holds_weights": held is not None or contents.has_all_shapes_of(weights),
+            "holds_optimizer": contents.has_groups
+            or any(path.rpartition(".")[2] in entries for path in contents.digests),
+            "like_weights": contents.like(weights),
             "mid_step": self._had_backward and threading.current_thread() is self._thread,
             "rng": generators.digests(),
             "where": sites.user_line(),
         }
         current.folder.post("saves", [contents.id, facts["holds_step"]])
         if held is not None:
-            self.first_save = self.first_save or held
             current.folder.post("saves", [content_id(self._history.weights_at(held)), held])
+        if facts["holds_weights"] and self.number:
+            self._saved_steps.add(self.number)
+        if self.number and (facts["holds_optimizer"] or len(self._saved_steps) >= _PATIENCE):
+            self.first_save = self.first_save or self.number
         self.event("save", **contents.details(), **stored, **facts)
         if threading.current_thread() is self._thread:
             self._abandon_step()

@@ -18,12 +18,15 @@ MASK = 2**64 - 1
 _WIDTH = BUCKETS * 509
 # Rows in one pass: few enough for the cache on a CPU, many for few launches on a GPU.
 _ROWS = {"cpu": 16, "cuda": 4096}
+# A larger sparse tensor, such as a graph's adjacency matrix, is taken by its entries.
+_LARGEST_DENSE = 2**26
 _WORDS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int32}
 
 
 def fingerprint(tensor: torch.Tensor, start: int = 0) -> Fingerprint:
     """`start` is the index that the first element has in the whole, if `tensor` is a shard."""
     dense = _dense(tensor)
+    is_shard = any(not each.is_replicate() for each in getattr(tensor, "placements", ()))
     flat = _real(dense).reshape(1, -1)
     start *= 2 if dense.is_complex() else 1
     *sketch, squares = _sketch(flat, start)
@@ -33,7 +36,7 @@ def fingerprint(tensor: torch.Tensor, start: int = 0) -> Fingerprint:
         digest=_digests(flat, start)[0],
         sketch=tuple(sketch),
         squares=squares,
-        shard=any(not each.is_replicate() for each in getattr(tensor, "placements", ())),
+        shard=is_shard or getattr(tensor, "_is_flat_param", False),
     )
 
 
@@ -61,6 +64,11 @@ def _dense(tensor: torch.Tensor) -> torch.Tensor:
         tensor = tensor.to_local()
     if tensor.is_nested:
         tensor = torch.cat([part.reshape(-1) for part in tensor.unbind()])
+    elif tensor.layout != torch.strided and tensor.numel() > _LARGEST_DENSE:
+        entries = tensor.to_sparse_coo().coalesce()
+        # Scaled down exactly, so that they count in the digest and hardly in the sketch.
+        places = entries.indices().reshape(-1).double() * 2.0**-80
+        tensor = torch.cat([entries.values().reshape(-1).double(), places])
     elif tensor.layout != torch.strided:
         tensor = tensor.to_dense()
     elif tensor.is_quantized:

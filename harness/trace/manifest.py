@@ -10,7 +10,7 @@ from typing import Literal
 from ..errors import TraceError
 from .frames import FORMAT, check_format
 
-Ending = Literal["running", "exited", "crashed", "stopped", "timed out"]
+Ending = Literal["running", "exited", "crashed", "stopped", "timed out", "stalled"]
 
 # Traces get shared, so only variables that bear on the numbers are recorded.
 _VARIABLES = (

@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -97,16 +98,21 @@ class RunFolder:
         return True
 
     def arrive(self, point: str, ranks: int) -> None:
-        self.post("arrivals", [point, os.getpid(), ranks])
+        self.post("arrivals", [point, os.getpid(), ranks, time.time()])
 
     def waiting_points(self) -> list[str]:
         """The points at which every rank waits for the launcher."""
         arrived: dict[str, set[int]] = {}
         full = {}
-        for point, pid, ranks in self.posted("arrivals"):
+        for point, pid, ranks, _ in self.posted("arrivals"):
             arrived.setdefault(point, set()).add(pid)
             full[point] = len(arrived[point]) >= ranks
         return [point for point in full if full[point] and not self.is_released(point)]
+
+    def longest_wait(self) -> float:
+        """For how many seconds some ranks have been waiting for the others."""
+        times = [at for point, _, _, at in self.posted("arrivals") if not self.is_released(point)]
+        return time.time() - min(times) if times else 0.0
 
     def release(self, point: str) -> None:
         (self.control / f"released {point}").touch()

@@ -26,6 +26,7 @@ class TrainingTrace:
     #: Both are 0 if it made no step.
     first_step: int = 0
     last_step: int = 0
+    last_turn: int = 0
     started: float = 0.0
     ended: float = 0.0
     #: The exception that ended the framework's loop, if no step came after it.
@@ -109,7 +110,7 @@ class Trace:
                     section.first_step = section.first_step or record["number"]
                     section.started = section.started or record["time"]
                     section.last_step, section.ended = record["number"], record["time"]
-                    section.error = None
+                    section.last_turn, section.error = record["turn"], None
                 case "event" if record["kind"] == "error":
                     section.error = record["details"]["error"]
         if end != path.stat().st_size:

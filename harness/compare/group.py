@@ -1,0 +1,118 @@
+"""Walks through the steps of two groups of ranks."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+
+from ..trace.tensors import Tensors
+from ..verdict import Difference
+from . import aspects, side
+from .align import Group, Row, paired_ranks, paired_rows
+from .envelope import EARLY_STEPS, Envelope
+
+
+@dataclass
+class Comparison:
+    #: The earliest thing that differs in the first step at which the runs disagree.
+    difference: Difference | None = None
+    #: The first step after which the weights differ.
+    first_step: int | None = None
+    steps: int = 0
+    #: The first step that both have.
+    start: int = 0
+    #: The first difference of each kind up to `difference`, harmless ones too.
+    clues: list[Difference] = field(default_factory=list)
+    #: The two sides of the step that `difference` is in.
+    rows: tuple[Row, Row] | None = None
+    margin: float = math.inf
+
+    def clue(self, aspect: str) -> Difference | None:
+        return next((clue for clue in self.clues if clue.aspect == aspect), None)
+
+
+class GroupComparer:
+    def __init__(
+        self, a: Group, b: Group, deciding: frozenset[str], envelope: Envelope | None, named: bool
+    ) -> None:
+        self._a, self._b = a, b
+        self._deciding = set(deciding)
+        self._envelope = envelope
+        larger = max(a, b, key=len)
+        self._labels = [str(each.identity) if named or len(larger) > 1 else "" for each in larger]
+        self._scratch = side.refilled(a, b)
+        self._result = Comparison()
+
+    def compare(self, until: int | None, same_length: bool) -> Comparison:
+        result, last = self._result, 0
+        for index, (ours, theirs) in enumerate(paired_rows(self._a, self._b, until)):
+            result.start = result.start or ours[0].number
+            result.steps += ours[0].number != last
+            last = ours[0].number
+            if self._envelope and index == EARLY_STEPS and not result.clue("data"):
+                # From here on the tolerance is wide, and other samples could hide in it. Where
+                # they differed from the start, as with other padding, the gradients have spoken.
+                self._deciding.add("data")
+            if not result.difference:
+                self._look_at_everything(ours, theirs, index)
+            if result.difference and not result.first_step:
+                differs = any(self._tensor_differences(ours, theirs, ["weights"], index))
+                result.first_step = last if differs else None
+        if not result.difference and "saved" in self._deciding and not self._envelope:
+            result.difference = side.saved_difference(self._a[0], self._b[0], until)
+        if not result.difference and same_length:
+            result.difference = self._length_difference(until)
+        return result
+
+    def _look_at_everything(self, ours: Row, theirs: Row, index: int) -> None:
+        if self._scratch:
+            for step in (*ours, *theirs):
+                kept = {name: f for name, f in step.side_in.items() if name not in self._scratch}
+                step.side_in = Tensors.of(kept)
+        found = list(self._tensor_differences(ours, theirs, aspects.TABLES, index))
+        found += aspects.data_differences(ours, theirs)
+        for rank, x, y in paired_ranks(ours, theirs):
+            found += (replace(d, training=self._labels[rank]) for d in aspects.circumstances(x, y))
+        known = set(map(_kind, self._result.clues))
+        for each in found:
+            if _kind(each) not in known:
+                known.add(_kind(each))
+                self._result.clues.append(each)
+        if deciding := [each for each in found if each.aspect in self._deciding]:
+            entering = [each for each in found if each.aspect == "weights_in"]
+            self._result.difference, self._result.rows = (entering + deciding)[0], (ours, theirs)
+
+    def _tensor_differences(
+        self, ours: Row, theirs: Row, tables: Iterable[str], index: int
+    ) -> Iterator[Difference]:
+        for table in tables:
+            limit = self._envelope.limit(table, index) if self._envelope else None
+            if self._envelope and limit is None:
+                continue
+            for rank, x, y in paired_ranks(ours, theirs):
+                if limit is not None:
+                    distance = aspects.table_distance(table, x, y)
+                    if distance and table in self._deciding:
+                        self._result.margin = min(self._result.margin, limit / distance)
+                    if distance <= limit:
+                        continue
+                if difference := aspects.table_difference(table, x, y, limit):
+                    yield replace(difference, training=self._labels[rank])
+                    break
+
+    def _length_difference(self, until: int | None) -> Difference | None:
+        ours, theirs = (
+            min((t.last_step, t.last_turn) for t in each) for each in (self._a, self._b)
+        )
+        step = min(ours[0], theirs[0])
+        if ours == theirs or (until is not None and step >= until):
+            return None
+        detail = f"the first run ends at step {ours[0]}, the second at step {theirs[0]}"
+        if ours[0] == theirs[0]:
+            detail = (
+                f"after the last step, other optimizers step {ours[1]} against {theirs[1]} times"
+            )
+        return Difference(step=step + 1, aspect="length", detail=detail, training=self._labels[0])
+
+
+def _kind(difference: Difference) -> tuple[str, str]:
+    return difference.aspect, difference.name if difference.aspect == "rng" else ""

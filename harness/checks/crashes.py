@@ -143,19 +143,7 @@ def legs(
             yield leg, None
             return
         run = launch(index + 1)
-        if _wants_the_folder(training, site, folder, run):
-            assert site.path
-            site.path = site.path.parent
-            second_try = launch(index + 1)
-            run = second_try if second_try.trace.trainings else run
         yield leg, run
-
-
-def _wants_the_folder(training: Training, site: Site, folder: Folder, restart: Run) -> bool:
-    """A checkpoint in a folder of its own may be named either way, and only the script knows."""
-    is_guessed = training.parsed(restart=True).mentions("checkpoint") and not training.checkpoint
-    is_nested = site.path is not None and folder.path in site.path.parent.parents
-    return is_guessed and is_nested and not restart.trace.trainings and bool(restart.failure())
 
 
 def own_restart(training: Training, step: int, plan: Plan) -> Run:

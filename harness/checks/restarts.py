@@ -30,6 +30,8 @@ class Restart:
     latest: int
     #: False if the run was crashed again, and so ends early.
     complete: bool = True
+    #: How many folders lie between `{dir}` and the checkpoint.
+    depth: int = 0
     #: Repeats the restart alone, and the whole experiment.
     again: Again
     prepare: Callable[[Plan], tuple[Run, Again]]

@@ -62,8 +62,18 @@ def check_resume(
         training = replace(training, steps=steps[-1] + steps_after)
 
     verdicts, budget = [], Budget(max_runs)
-    is_own = how == "kill-worker"
-    for restart in _own_restart(training, steps[0]) if is_own else _restarts(training, steps, how):
+    restarts = (
+        _own_restart(training, steps[0])
+        if how == "kill-worker"
+        else _restarts(training, steps, how)
+    )
+    first = next(restarts)
+    if pattern := _folder_pattern(training, first):
+        by_folder = replace(training, checkpoint=pattern)
+        others = _restarts(by_folder, steps, how)
+        if (second := next(others)).run.trace.trainings:
+            training, first, restarts = by_folder, second, others
+    for restart in itertools.chain([first], restarts):
         verdicts.append(restart.judge(rounding=rounding, allow=allow, budget=budget))
         if not verdicts[-1].passed:
             return verdicts[-1]
@@ -81,6 +91,14 @@ def check_resume(
             dict.fromkeys(m for each in verdicts for m in each.differing_metrics)
         ),
     )
+
+
+def _folder_pattern(training: Training, restart: Restart) -> str | None:
+    """A checkpoint in a folder of its own may be named either way, and only the script knows."""
+    is_guessed = training.parsed(restart=True).mentions("checkpoint") and not training.checkpoint
+    if is_guessed and restart.depth and restart.run.failure() and not restart.run.trace.trainings:
+        return "{dir}" + "/*" * restart.depth
+    return None
 
 
 def _crash_kind(crash: str | signal.Signals) -> str:
@@ -137,6 +155,7 @@ def _restarts(training: Training, steps: list[int], how: str) -> Iterator[Restar
             context=f"{event} at {steps[index]}, restarted from {name}",
             latest=steps[index] if how == "pause" else leg.crashed.trace.last_step,
             complete=how == "pause" or index == len(steps) - 1,
+            depth=len(name.parts) - 1 if is_inside else 0,
             again=leg.restart,
             prepare=prepare,
         )

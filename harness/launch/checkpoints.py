@@ -2,7 +2,6 @@
 
 import glob
 import os
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -99,7 +98,7 @@ def _grouped(found: dict[Path, Save], directory: Path) -> list[Checkpoint]:
             any(part.holds("optimizer") for part in parts) or (folder / "config.json").exists()
         )
         # Outside {dir}, the folder could be the user's whole project.
-        is_own = directory in folder.parents or re.search(r"\d$", folder.name)
+        is_own = directory in folder.parents or folder.name[-1:].isdigit()
         is_own = is_own and folder != directory and not Path.cwd().is_relative_to(folder)
         if in_parts and is_own and not has_whole and len({part.step for part in parts}) == 1:
             checkpoints.append(_checkpoint(folder, list(files.values())))

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter, deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from typing import Any
 
 from torch import Tensor
@@ -41,10 +41,11 @@ class Contents:
         shapes = set(map(_shape, weights)) - {()}
         return [path for path, shape in self._shapes.items() if shape in shapes]
 
-    def has_all_shapes_of(self, weights: Iterable[Tensor]) -> bool:
+    def has_all_shapes_of(self, weights: Iterable[Tensor], besides: Container[str]) -> bool:
         """So it holds them, if perhaps averaged or in another precision."""
         shapes = Counter(map(_shape, weights))
-        return bool(shapes) and shapes <= Counter(self._shapes.values())
+        own = Counter(shape for path, shape in self._shapes.items() if path not in besides)
+        return bool(shapes) and shapes <= own
 
     def details(self) -> dict[str, Any]:
         tensors = {path: f"{number:016x}" for path, number in self.digests.items()}

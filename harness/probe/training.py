@@ -133,11 +133,11 @@ class Training:
         held, state = self._history.step_in(contents), self._inventory.state()
         weights = list(state.weights.values())
         entries = {name.rpartition(":")[2] for name in state.optimizer} - {"step"}
+        moments = {path for path in contents.digests if path.rpartition(".")[2] in entries}
         facts = {
             "holds_step": self.number if held is None else held,
-            "holds_weights": held is not None or contents.has_all_shapes_of(weights),
-            "holds_optimizer": contents.has_groups
-            or any(path.rpartition(".")[2] in entries for path in contents.digests),
+            "holds_weights": held is not None or contents.has_all_shapes_of(weights, moments),
+            "holds_optimizer": contents.has_groups or bool(moments),
             "like_weights": contents.like(weights),
             "mid_step": self._had_backward and threading.current_thread() is self._thread,
             "rng": generators.digests(),

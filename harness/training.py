@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from .errors import NoVerdict, UsageError
-from .launch.command import Command, Words
+from .launch.command import Command, Words, fill
 from .launch.launcher import Job, OnWait, launch
+from .launch.metrics import read_metrics
 from .launch.run import Run
 from .trace.plan import Plan
 
@@ -119,7 +120,11 @@ class Training:
             ),
             on_wait,
         )
-        run.metrics_file = self.metrics_file
+        if self.metrics_file:
+            # Now, since the next run may write to the same place.
+            manifest = run.trace.manifest
+            path = Path(manifest.cwd, fill(self.metrics_file, {"dir": str(run.directory)}))
+            run.filed_metrics = read_metrics(path, manifest.started)
         return run
 
     def verified(self, run: Run, title: str, *, complete: bool = True) -> Run:

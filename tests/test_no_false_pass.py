@@ -1,5 +1,6 @@
 """Without evidence a check is inconclusive, and says what to do."""
 
+import os
 from pathlib import Path
 
 import pytest
@@ -159,7 +160,13 @@ class TestMetric:
 
     @pytest.mark.parametrize(
         ("value", "expected"),
-        [(b"0.9", "pass"), (b"0.89", "fail"), (b"1.1", "fail"), (b"NaN", "fail")],
+        [
+            (b"0.9", "pass"),
+            (b'"0.9"', "pass"),
+            (b"0.89", "fail"),
+            (b"1.1", "fail"),
+            (b"NaN", "fail"),
+        ],
     )
     def test_bounds(self, loop, value, expected):
         training = self.declare(loop, b'\xef\xbb\xbf{"accuracy": %s}\r\n' % value)
@@ -178,4 +185,12 @@ class TestMetric:
     def test_missing(self, loop, text, message):
         assert message in reason(
             harness.check_metric(self.declare(loop, text), "accuracy", at_least=0)
+        )
+
+    def test_a_file_left_by_an_earlier_run_is_no_evidence(self, loop):
+        training = loop({"metrics_file": "metrics.json"})
+        Path("metrics.json").write_text('{"accuracy": 1}')
+        os.utime("metrics.json", (0, 0))
+        assert "older than the run" in reason(
+            harness.check_metric(training, "accuracy", at_least=0)
         )

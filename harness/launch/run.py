@@ -1,18 +1,16 @@
 """A finished run, and whether it can serve as evidence."""
 
-import json
 import os
 import re
 import signal
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 from ..errors import NoVerdict
 from ..trace.plan import RunFolder
 from ..trace.reader import Trace
-from .command import fill
 
 _TAIL_BYTES = 16_000
 _TAIL_LINES = 15
@@ -28,7 +26,8 @@ class Run:
     directory: Path
     #: The parity of the hash seed that it got, if it was forked.
     slot: int = 0
-    metrics_file: str | None = None
+    #: What the metrics file held as the run ended, or why it could not be read.
+    filed_metrics: dict[str, float] | str = field(default_factory=dict)
 
     @cached_property
     def trace(self) -> Trace:
@@ -45,10 +44,9 @@ class Run:
         found: dict[str, float] = {}
         for event in self.trace.events("metrics", rank=0):
             found |= event.details["values"]
-        if self.metrics_file:
-            path = fill(self.metrics_file, {"dir": str(self.directory)})
-            found |= _read_metrics(Path(self.trace.manifest.cwd, path))
-        return found
+        if isinstance(self.filed_metrics, str):
+            raise NoVerdict(self.filed_metrics)
+        return found | self.filed_metrics
 
     def problem(self, *, complete: bool = True) -> str | None:
         """Why nothing can be concluded from this run. One that was crashed is not `complete`."""
@@ -123,17 +121,3 @@ class Run:
 
     def __repr__(self) -> str:
         return f"<run in {self.folder.root}>"
-
-
-def _read_metrics(path: Path) -> dict[str, float]:
-    try:
-        found = json.loads(path.read_bytes())
-    except FileNotFoundError:
-        raise NoVerdict(
-            f"the run did not write its metrics file, {path.name}. Did it end early?"
-        ) from None
-    except (OSError, ValueError) as error:
-        raise NoVerdict(f"the metrics file {path.name} cannot be read as JSON: {error}") from None
-    if not isinstance(found, dict):
-        raise NoVerdict(f'{path.name} must hold one JSON object, such as {{"accuracy": 0.9}}')
-    return {name: value for name, value in found.items() if isinstance(value, int | float)}

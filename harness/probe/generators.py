@@ -1,6 +1,9 @@
 """The random generators of a process, global and private. Reading them draws nothing."""
 
+import ctypes
 import functools
+import hashlib
+import marshal
 import sys
 from collections import Counter
 from collections.abc import Callable
@@ -70,10 +73,19 @@ def states() -> dict[str, Any]:
 
 
 def digests(library: str = "") -> dict[str, str]:
-    from .leaves import value_digest
-
     named = {name: state for name, state in states().items() if name.startswith(library)}
-    return {name: f"{value_digest(state):016x}" for name, state in named.items()}
+    return {name: hashlib.sha256(_bytes(state)).hexdigest()[:16] for name, state in named.items()}
+
+
+def _bytes(state: Any) -> bytes:
+    if isinstance(state, dict):
+        return b"".join(map(_bytes, state.values()))
+    if hasattr(state, "data_ptr"):
+        return ctypes.string_at(state.data_ptr(), state.nbytes)
+    if hasattr(state, "tobytes"):
+        return bytes(state.tobytes())
+    # Version 2 writes equal values alike, whichever of them are the same object.
+    return marshal.dumps(state, 2) if isinstance(state, tuple) else repr(state).encode()
 
 
 def restore(saved: dict[str, Any]) -> None:

@@ -6,6 +6,7 @@ column, and its key is the product of theirs, which keeps the key tables small.
 """
 
 import functools
+import threading
 from collections.abc import Iterator
 
 import torch
@@ -21,6 +22,9 @@ _ROWS = {"cpu": 16, "cuda": 4096}
 # A larger sparse tensor, such as a graph's adjacency matrix, is taken by its entries.
 _LARGEST_DENSE = 2**26
 _WORDS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int32}
+_SMALL = 8192
+
+_scratch = threading.local()
 
 
 def fingerprint(tensor: torch.Tensor, start: int = 0) -> Fingerprint:
@@ -94,8 +98,8 @@ def _digests(flat: torch.Tensor, start: int) -> list[int]:
     total = None
     for block, row, column in _blocks(words, start):
         row_keys, _ = _row_keys(row, block.shape[1], flat.device)
-        rows = (block * column_keys[column : column + block.shape[2]]).sum(2)
-        part = (rows * row_keys).sum(1)
+        keys = column_keys[column : column + block.shape[2]]
+        part = _weighted_sum(_weighted_sum(_widened(block, torch.int64), keys), row_keys)
         total = part if total is None else total + part
     assert total is not None
     return [number & MASK for number in total.tolist()]
@@ -111,12 +115,28 @@ def _sketch(flat: torch.Tensor, start: int) -> list[float]:
     squares = columns.new_zeros(1)
     for block, row, column in _blocks(flat, start):
         _, row_signs = _row_keys(row, block.shape[1], flat.device)
-        signed = block[0].double() * row_signs[:, None]
-        columns[column : column + block.shape[2]] += signed.sum(0)
-        squares += signed.square_().sum()
+        wide = _widened(block[0], torch.float64)
+        columns[column : column + block.shape[2]] += _weighted_sum(wide.T, row_signs)
+        squares += _weighted_sum(wide.view(-1), wide.view(-1))
     _, column_signs = _column_keys(flat.device)
     buckets = (columns * column_signs).view(-1, BUCKETS).sum(0)
     return torch.cat([buckets, squares]).tolist()
+
+
+def _weighted_sum(values: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
+    # A GPU multiplies no integer matrices, and for floats may need cuBLAS to be set up.
+    return (values * weights).sum(-1) if values.is_cuda else values @ weights
+
+
+def _widened(block: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """Valid until the next call. New memory for each block would cost more than the sums do."""
+    if block.is_cuda or not _SMALL < block.numel() <= _ROWS["cpu"] * _WIDTH:
+        return block.to(dtype).contiguous()
+    if not hasattr(_scratch, "words"):
+        with torch.inference_mode(False):
+            _scratch.words = torch.zeros(_ROWS["cpu"] * _WIDTH, dtype=torch.int64, device="cpu")
+    words: torch.Tensor = _scratch.words
+    return words[: block.numel()].view(dtype).view(block.shape).copy_(block)
 
 
 def _blocks(flat: torch.Tensor, start: int) -> Iterator[tuple[torch.Tensor, int, int]]:

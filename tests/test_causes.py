@@ -42,6 +42,7 @@ RERUN = {
         {"rng-torch"},
         "own.seed()",
     ),
+    "whole seconds": ({"seed": "torch.manual_seed(int(time.time()))"}, {"clock"}, "time.time()"),
     "process id": ({"seed": "torch.manual_seed(os.getpid())"}, {"clock"}, "getpid()"),
     "datetime": (
         {

@@ -34,7 +34,9 @@ class TestEveryCheck:
 
     def test_a_failing_command_shows_the_end_of_its_output(self, loop, check):
         training = loop(after_save="if epoch == 2: raise OSError('disk on fire')")
-        assert "| OSError: disk on fire" in reason(CHECKS[check](training))
+        text = reason(CHECKS[check](training))
+        assert "| OSError: disk on fire" in text
+        assert "/probe/" not in text
 
     def test_an_early_end_with_status_0(self, loop, check):
         training = loop({"expected_steps": 24}, after_save="if epoch == 2: sys.exit(0)")

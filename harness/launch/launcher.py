@@ -15,7 +15,7 @@ from pathlib import Path
 from ..errors import UsageError
 from ..trace.manifest import Ending, Manifest, listed_variables
 from ..trace.plan import VARIABLE, Plan, RunFolder
-from . import warm, workspace
+from . import pacing, warm, workspace
 from .command import Command, fill
 from .processes import ProcessTree
 from .progress import Progress
@@ -79,7 +79,8 @@ def launch(job: Job, on_wait: OnWait = lambda point, folder: False) -> Run:
     manifest.write(folder.trace)
     log.debug("%s: %s", folder.root.name, command)
 
-    process = _start(job, words, environment, cwd, folder)
+    with pacing.turn_to_start(wait="clock" not in job.plan.pins):
+        process = _start(job, words, environment, cwd, folder)
     tree = ProcessTree(process.pid, str(folder.root))
     try:
         ending = _supervise(job, process, tree, folder, on_wait)
@@ -91,7 +92,9 @@ def launch(job: Job, on_wait: OnWait = lambda point, folder: False) -> Run:
     _written.update(_change_times([path for (path,) in folder.posted("written")]))
     seconds = time.time() - manifest.started
     replace(manifest, seconds=seconds, ending=ending, exit_status=status).write(folder.trace)
-    return Run(folder, directory, job.slot)
+    run = Run(folder, directory, job.slot)
+    pacing.run_ended(min((each.started for each in run.trace.trainings), default=0.0))
+    return run
 
 
 def side_by_side(tasks: Sequence[Callable[[], Run]], jobs: int) -> list[Run]:

@@ -14,6 +14,10 @@ from ..trace.reader import Trace
 
 _TAIL_BYTES = 16_000
 _TAIL_LINES = 15
+_PROBE = re.escape(str(Path(__file__).parents[1] / "probe"))
+_OWN_FRAMES = re.compile(
+    rf'(?m)^  File "(?:{_PROBE}.*|<string>", line 1, in <module>)\n(?:    .*\n)*'
+)
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f]")
 
 
@@ -85,7 +89,7 @@ class Run:
     def output_end(self) -> str:
         with self.folder.output.open("rb") as file:
             file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
-            text = file.read().decode(errors="replace")
+            text = _OWN_FRAMES.sub("", file.read().decode(errors="replace"))
         # Of a progress bar, only what was drawn last.
         lines = [line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n")]
         shown = [_TERMINAL_CODES.sub("", line)[:300] for line in lines if line.strip()]

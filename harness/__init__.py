@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from .checks.audit import check_audit as check_audit
     from .checks.audit import check_ranks as check_ranks
+    from .checks.baseline import check_baseline as check_baseline
     from .checks.compiled import check_compiled as check_compiled
+    from .checks.files import check_files as check_files
     from .checks.match import check_match as check_match
     from .checks.metric import check_metric as check_metric
     from .checks.record import record as record
@@ -37,7 +39,9 @@ _HOMES = {
     "UsageError": "errors",
     "Verdict": "verdict",
     "check_audit": "checks.audit",
+    "check_baseline": "checks.baseline",
     "check_compiled": "checks.compiled",
+    "check_files": "checks.files",
     "check_match": "checks.match",
     "check_metric": "checks.metric",
     "check_ranks": "checks.audit",

@@ -17,7 +17,7 @@ from .launch.run import Run
 from .trace.plan import Plan
 
 _CALL = Path(__file__).parent / "launch" / "call.py"
-_PLACEHOLDERS = {"directory": "{dir}", "port": "{port}", "device": "{device}"}
+_PLACEHOLDERS = {"directory": "{dir}", "port": "{port}", "device": "{device}", "seed": "{seed}"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +36,8 @@ class Training:
     env: Mapping[str, str] = field(default_factory=dict)
     #: What `{device}` becomes. Without one, those braces stay as they are.
     device: str | None = None
+    #: What `{seed}` becomes. Baselines try further seeds.
+    seed: int = 0
     #: Stop each run after this step.
     steps: int | None = None
     #: A whole run ends at this step. One that does not gives no pass, whatever its exit status.
@@ -95,7 +97,7 @@ class Training:
         command = command.plus(self.resume_args or ()) if restart else command
         command = replace(command, variables={**self.env, **command.variables})
         device = self.device or ("cpu" if callable(self.command) else None)
-        return command.filled({"device": device} if device else {})
+        return command.filled({"seed": str(self.seed)} | ({"device": device} if device else {}))
 
     def launch(
         self,
@@ -165,7 +167,7 @@ def _call(function: Callable[..., object], restart: bool) -> Command:
         ):
             raise UsageError(
                 f"Give the parameter {parameter.name!r} of {name} a default. Only directory, "
-                "port, device and, for a restart, checkpoint are filled in."
+                "port, device, seed and, for a restart, checkpoint are filled in."
             )
     target = {
         # Under its own name, a script's `if __name__ == "__main__"` block would run again.

@@ -1,11 +1,13 @@
 """The result of a check, as plain data. Every front end only renders it."""
 
 import math
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
     from .launch.run import Run
+    from .picture import Picture
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +54,10 @@ class Verdict:
     #: Reported metrics that differ. They may hold timings, so they never decide.
     differing_metrics: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    #: What only this kind of check finds, fit for JSON. docs/reference.md lists the keys.
+    details: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    #: Builds what a page draws, which can take seconds. Not part of the JSON.
+    picture: "Callable[[], Picture] | None" = field(default=None, compare=False)
     #: The two runs that were compared, for a look at their files. Not part of the JSON.
     runs: "tuple[Run, ...]" = field(default=(), compare=False)
 
@@ -67,8 +73,8 @@ class Verdict:
         return self
 
     def to_json(self) -> dict[str, Any]:
-        fields: dict[str, Any] = _finite(asdict(replace(self, runs=())))
-        del fields["runs"]
+        fields: dict[str, Any] = _finite(asdict(replace(self, runs=(), picture=None)))
+        del fields["runs"], fields["picture"]
         return fields
 
     def __bool__(self) -> bool:
@@ -85,6 +91,6 @@ def _finite(value: Any) -> Any:
     """JSON has no infinity."""
     if isinstance(value, dict):
         return {key: _finite(each) for key, each in value.items()}
-    if isinstance(value, tuple):
+    if isinstance(value, tuple | list):
         return [_finite(each) for each in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value

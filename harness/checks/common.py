@@ -19,20 +19,25 @@ P = ParamSpec("P")
 MAX_RUNS = 30
 
 
-def check(name: str) -> Callable[[Callable[P, Verdict]], Callable[P, Verdict]]:
-    """Names the verdict, and makes a lack of evidence `inconclusive`."""
+def check(
+    name: str, *, trainings: bool = True
+) -> Callable[[Callable[P, Verdict]], Callable[P, Verdict]]:
+    """Names the verdict, and makes a lack of evidence `inconclusive`.
+
+    `trainings` says that the check takes nothing but a Training first.
+    """
 
     def decorate(function: Callable[P, Verdict]) -> Callable[P, Verdict]:
         @functools.wraps(function)
         def checked(*args: P.args, **kwargs: P.kwargs) -> Verdict:
-            if args and not isinstance(args[0], Training):
+            if trainings and args and not isinstance(args[0], Training):
                 raise UsageError(f"{function.__name__} takes a harness.Training, not {args[0]!r}.")
             try:
                 verdict = replace(function(*args, **kwargs), check=name)
             except NoVerdict as reason:
                 verdict = Verdict(check=name, verdict="inconclusive", summary=str(reason))
-            trainings = [each for each in (*args, *kwargs.values()) if isinstance(each, Training)]
-            if any(training.deterministic for training in trainings):
+            declared = [each for each in (*args, *kwargs.values()) if isinstance(each, Training)]
+            if any(training.deterministic for training in declared):
                 note = "torch's deterministic algorithms were turned on for these runs"
                 verdict = replace(verdict, notes=(*verdict.notes, note))
             return verdict

@@ -17,7 +17,8 @@ import harness
 from ..errors import HarnessError, UsageError
 from ..report.text import render
 from ..verdict import Verdict
-from . import parser
+from . import baseline, compare, parser
+from .trainings import declared, steps_after
 
 _STATUS = {"pass": 0, "fail": 1, "inconclusive": 2}
 
@@ -37,13 +38,24 @@ def main(argv: Sequence[str] | None = None) -> int:
             signal.signal(name, signal.default_int_handler)
     verdict = _verdict(args)
     print(render(verdict, colour=sys.stdout.isatty() and not os.environ.get("NO_COLOR")))
-    if args.json:
+    for path, write in ((args.json, _write_json), (args.html, _write_html)):
         try:
-            Path(args.json).write_text(json.dumps(verdict.to_json(), indent=2) + "\n")
+            if path:
+                write(verdict, Path(path))
         except OSError as error:
-            print(f"harness: cannot write {args.json}: {error.strerror}", file=sys.stderr)
+            print(f"harness: cannot write {path}: {error.strerror}", file=sys.stderr)
             return _STATUS["inconclusive"]
     return _STATUS[verdict.verdict]
+
+
+def _write_json(verdict: Verdict, path: Path) -> None:
+    path.write_text(json.dumps(verdict.to_json(), indent=2) + "\n")
+
+
+def _write_html(verdict: Verdict, path: Path) -> None:
+    from ..report.html import write_page
+
+    write_page(verdict, path)
 
 
 def _join_values(words: list[str]) -> list[str]:
@@ -59,9 +71,16 @@ def _verdict(args: argparse.Namespace) -> Verdict:
     from ..launch.workspace import keep_runs
 
     try:
-        if args.json and not Path(args.json).absolute().parent.is_dir():
-            raise UsageError(f"The folder for {args.json} does not exist. Make it first.")
-        with keep_runs(args.keep) if args.keep else contextlib.nullcontext():
+        for path in filter(None, (args.json, args.html)):
+            if not Path(path).absolute().parent.is_dir():
+                raise UsageError(f"The folder for {path} does not exist. Make it first.")
+        with contextlib.ExitStack() as stack:
+            if args.keep:
+                stack.enter_context(keep_runs(args.keep))
+            if args.ray_address:
+                from ..launch.cluster import use_cluster
+
+                stack.enter_context(use_cluster(args.ray_address))
             return _check(args)
     except HarnessError as error:
         reason = str(error)
@@ -74,39 +93,40 @@ def _verdict(args: argparse.Namespace) -> Verdict:
 
 
 def _check(args: argparse.Namespace) -> Verdict:
-    is_relative = str(args.steps).startswith("+")
-    declared: dict[str, Any] = {
-        "steps": None if is_relative or args.steps is None else int(args.steps),
-        "cwd": args.cwd,
-        "timeout": args.timeout,
-        "deterministic": args.deterministic,
-        "cold": args.cold or args.check == "record",
-    }
-    if args.check == "match":
-        reference, other = (harness.Training(command, **declared) for command in args.commands)
-        return harness.check_match(reference, other, jobs=args.jobs, **_comparing(args))
-    command = args.command[1:] if args.command[:1] == ["--"] else args.command
-    # One word with spaces in it is a whole command in quotes.
-    command = command[0] if len(command) == 1 and not Path(command[0]).exists() else command
-    if args.check == "resume":
-        restart = {
-            name: getattr(args, name) for name in ("resume_command", "resume_args", "checkpoint")
-        }
-        return harness.check_resume(
-            harness.Training(command, **declared, **restart),
-            crash_at=args.crash_at,
-            crash=args.preempt or args.crash,
-            crash_in_save=args.crash_in_save,
-            steps_after=int(args.steps) if is_relative else None,
-            **_comparing(args),
-        )
-    training = harness.Training(command, **declared)
-    if args.check == "rerun":
-        return harness.check_rerun(training, vary=args.vary, jobs=args.jobs, **_comparing(args))
-    if args.check == "audit":
-        return harness.check_audit(training, allow=args.allow)
-    return harness.record(training, args.out)
+    match args.check:
+        case "rerun":
+            return harness.check_rerun(
+                declared(args), vary=args.vary, jobs=args.jobs, **_comparing(args)
+            )
+        case "resume":
+            return _resume(args)
+        case "match":
+            reference, other = (declared(args, command) for command in args.commands)
+            return harness.check_match(reference, other, jobs=args.jobs, **_comparing(args))
+        case "audit":
+            if args.recorded and args.command:
+                raise UsageError("Give either --recorded or a command, not both.")
+            subject = Path(args.recorded) if args.recorded else declared(args)
+            return harness.check_audit(subject, allow=args.allow)
+        case "record":
+            return harness.record(declared(args), args.out)
+        case "compare":
+            return compare.run(args)
+    return baseline.run(args)
+
+
+def _resume(args: argparse.Namespace) -> Verdict:
+    restart = {key: getattr(args, key) for key in ("resume_command", "resume_args", "checkpoint")}
+    return harness.check_resume(
+        declared(args, **restart),
+        crash_at=args.crash_at,
+        crash=args.preempt or args.crash,
+        crash_in_save=args.crash_in_save,
+        steps_after=steps_after(args),
+        **_comparing(args),
+    )
 
 
 def _comparing(args: argparse.Namespace) -> dict[str, Any]:
-    return {"rounding": args.rounding, "allow": args.allow, "max_runs": args.max_runs}
+    bound = {} if args.max_runs is None else {"max_runs": args.max_runs}
+    return {"rounding": args.rounding, "allow": args.allow, **bound}

@@ -3,6 +3,8 @@
 import argparse
 from collections.abc import Callable
 
+from . import baseline, compare
+
 _PLACEHOLDERS = """
 placeholders in a command:
   {dir}         an empty folder, this run's own; a restart gets it as the crash left it
@@ -35,6 +37,15 @@ _COMMANDS = {
         "Record one run, to compare later or elsewhere.",
         "harness record --out runs/monday -- python train.py --out {dir}",
     ),
+    "compare": (
+        "Do two logs, two checkpoints or two recordings agree?",
+        "harness compare run.log resume_run.log",
+        "harness compare --html report.html runs/monday runs/tuesday",
+    ),
+    "baseline": (
+        "Does this training still do what it did when its baseline was stored?",
+        "harness baseline --update -- python train.py --seed {seed} --out {dir}",
+    ),
     "suite": (
         "Run the built-in suites from any folder. Arguments go to pytest.",
         "harness suite -m cpu -n 2",
@@ -49,6 +60,7 @@ def build() -> argparse.ArgumentParser:
         "and names the step, the cause and the fix where it does not.",
         epilog="harness COMMAND --help shows a command's options and examples.",
     )
+    parser.set_defaults(keep=None, ray_address=None)
     commands = parser.add_subparsers(dest="check", required=True, metavar="COMMAND")
     parsers = {}
     for name, (question, *examples) in _COMMANDS.items():
@@ -67,10 +79,18 @@ def build() -> argparse.ArgumentParser:
     parsers["record"].add_argument(
         "--out", required=True, metavar="DIR", help="a new or empty folder"
     )
-    for name in ("rerun", "resume", "match", "audit", "record"):
+    parsers["audit"].add_argument(
+        "--recorded", metavar="DIR", help="audit this recording, instead of a command"
+    )
+    compare.add_options(parsers["compare"])
+    baseline.add_options(parsers["baseline"])
+    for name in ("rerun", "resume", "match", "audit", "record", "baseline"):
         _add_common_options(parsers[name], name)
+    for name in parsers.keys() - {"suite"}:
+        parsers[name].add_argument("--json", metavar="FILE", help="write the result as JSON too")
+        parsers[name].add_argument("--html", metavar="FILE", help="write a page with pictures too")
     parsers["match"].add_argument("commands", nargs=2, metavar="'CMD'", help="each in quotes")
-    for name in ("rerun", "resume", "audit", "record"):
+    for name in ("rerun", "resume", "audit", "record", "baseline"):
         parsers[name].add_argument(
             "command", nargs=argparse.REMAINDER, metavar="-- CMD", help="the training"
         )
@@ -111,7 +131,7 @@ def _add_common_options(parser: argparse.ArgumentParser, check: str) -> None:
     )
     if check in ("rerun", "resume", "match"):
         add("--rounding", action="store_true", help="accept what floating-point rounding explains")
-    if check != "record":
+    if check not in ("record", "baseline"):
         add(
             "--allow",
             type=_ids,
@@ -130,7 +150,6 @@ def _add_common_options(parser: argparse.ArgumentParser, check: str) -> None:
     add(
         "--max-runs",
         type=_at_least(0),
-        default=30,
         metavar="N",
         help="at most N replays to find causes (default: 30)",
     )
@@ -143,7 +162,7 @@ def _add_common_options(parser: argparse.ArgumentParser, check: str) -> None:
     )
     add("--cold", action="store_true", help="start a new interpreter for each run")
     add("--keep", metavar="DIR", help="keep the traces and the output there")
-    add("--json", metavar="FILE", help="write the result as JSON too")
+    add("--ray-address", metavar="ADDRESS", help="make the runs on this Ray cluster")
 
 
 def _at_least(lowest: int) -> Callable[[str], int]:

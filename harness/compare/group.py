@@ -25,6 +25,9 @@ class Comparison:
     #: The two sides of the step that `difference` is in.
     rows: tuple[Row, Row] | None = None
     margin: float = math.inf
+    #: The ranks of the training that this is about, in each run, and what it was allowed.
+    sides: tuple[Group, Group] | None = None
+    envelope: Envelope | None = None
 
     def clue(self, aspect: str) -> Difference | None:
         return next((clue for clue in self.clues if clue.aspect == aspect), None)
@@ -40,7 +43,7 @@ class GroupComparer:
         larger = max(a, b, key=len)
         self._labels = [str(each.identity) if named or len(larger) > 1 else "" for each in larger]
         self._scratch = side.refilled(a, b)
-        self._result = Comparison()
+        self._result = Comparison(sides=(a, b), envelope=envelope)
 
     def compare(self, until: int | None, same_length: bool) -> Comparison:
         result, last = self._result, 0

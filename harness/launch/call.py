@@ -6,7 +6,7 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-_TYPES = {"directory": Path, "checkpoint": Path, "port": int, "device": str}
+_TYPES = {"directory": Path, "checkpoint": Path, "port": int, "device": str, "seed": int}
 
 
 def main() -> None:

@@ -5,11 +5,11 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import pytest
 
-from . import devices
+from . import baselines, devices, report
+from .options import adder, path_setting, setting
 
 SCENARIOS = {
     "linear": "linear regression with Ray Train",
@@ -33,14 +33,7 @@ _OPTIONS = pytest.StashKey[Options]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    group = parser.getgroup("harness", "training-harness")
-
-    def add(name: str, help: str, **how: Any) -> None:
-        group.addoption(f"--harness-{name}", help=help, default=None, **how)
-        key = f"harness_{name.replace('-', '_')}"
-        kind: Any = "bool" if how.get("action") else "string"
-        parser.addini(key, help, type=kind)
-
+    add = adder(parser)
     add(
         "scale",
         "quick (5,000 digits, no network; the default) or full (all of MNIST)",
@@ -49,24 +42,36 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("data", "a copy of MNIST for the full scale, instead of a download", metavar="DIR")
     add("keep", "keep the traces and the output of all runs there", metavar="DIR")
     add("require-gpu", "fail the gpu tests on a machine without a GPU", action="store_true")
+    add("report", "write a page of all verdicts, with pictures", metavar="FILE")
+    add("summary", "append a Markdown table of all verdicts", metavar="FILE")
+    add("ray-address", "make the runs on this Ray cluster", metavar="ADDRESS")
+    baselines.add_options(add)
 
 
 def pytest_configure(config: pytest.Config) -> None:
     markers = {"cpu": "trains on the CPU", "gpu": "trains on a CUDA GPU, and skips without one"}
     for name, meaning in (markers | SCENARIOS).items():
         config.addinivalue_line("markers", f"{name}: {meaning}")
-    scale = _setting(config, "scale") or "quick"
+    scale = setting(config, "scale") or "quick"
     if scale not in _SCALES:
         raise pytest.UsageError(f"--harness-scale must be quick or full, not {scale!r}.")
-    require_gpu = bool(_setting(config, "require_gpu"))
-    options = Options(scale, _path(config, "data"), _path(config, "keep"), require_gpu)
+    require_gpu = bool(setting(config, "require_gpu"))
+    options = Options(
+        scale, path_setting(config, "data"), path_setting(config, "keep"), require_gpu
+    )
     config.stash[_OPTIONS] = options
+    stack = contextlib.ExitStack()
+    config.add_cleanup(stack.close)
     if options.keep:
         from ..launch.workspace import keep_runs
 
-        stack = contextlib.ExitStack()
-        config.add_cleanup(stack.close)
         stack.enter_context(keep_runs(options.keep))
+    if address := setting(config, "ray_address"):
+        from ..launch.cluster import use_cluster
+
+        stack.enter_context(use_cluster(address))
+    report.register(config, path_setting(config, "report"), path_setting(config, "summary"))
+    baselines.register(config)
 
 
 @pytest.fixture(scope="session")
@@ -100,15 +105,3 @@ def harness_gpu(harness_options: Options) -> Iterator[str]:
 def harness_device(request: pytest.FixtureRequest) -> str:
     """Runs a test twice: with "cpu" under the marker cpu, and with "cuda" under gpu."""
     return str(request.getfixturevalue("harness_gpu")) if request.param == "cuda" else "cpu"
-
-
-def _setting(config: pytest.Config, name: str) -> Any:
-    return config.getoption(f"harness_{name}") or config.getini(f"harness_{name}")
-
-
-def _path(config: pytest.Config, name: str) -> Path | None:
-    if not (value := _setting(config, name)):
-        return None
-    is_from_ini = config.inipath and not config.getoption(f"harness_{name}")
-    base = config.inipath.parent if config.inipath and is_from_ini else config.invocation_params.dir
-    return base / Path(value).expanduser()

@@ -38,6 +38,9 @@ class Step:
     optimizer: str = ""
     #: Seconds since the epoch at which the step returned.
     time: float = 0.0
+    #: The most bytes that the process, and torch on its GPU, have held so far.
+    memory: int = 0
+    gpu_memory: int = 0
     #: The first moment at which the step could be seen, and its entering state was read.
     entered: Literal["forward", "backward", "update"] = "update"
 

@@ -1,0 +1,73 @@
+"""Do two logs agree, or the steps that one log repeats after a restart?"""
+
+import functools
+import math
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from ..diagnose.causes import cause
+from ..errors import UsageError
+from ..logs import describe
+from ..logs.compare import compare
+from ..logs.drawing import picture
+from ..logs.formats import custom
+from ..logs.patterns import hints
+from ..logs.precision import Tolerance
+from ..logs.read import read_log
+from ..verdict import Verdict
+
+
+def compare_logs(
+    a: Path,
+    b: Path | None,
+    *,
+    rtol: float = 0,
+    atol: float = 0,
+    only: Sequence[str] = (),
+    ignore: Sequence[str] = (),
+    pattern: str | None = None,
+) -> Verdict:
+    """Raises UsageError for a file that cannot be read, and NoVerdict if nothing is in common."""
+    for name, value in (("rtol", rtol), ("atol", atol)):
+        if not (isinstance(value, int | float) and 0 <= value < math.inf):
+            raise UsageError(f"--{name} takes a finite number from 0 up, not {value!r}.")
+    expression = None if pattern is None else custom.compiled(pattern)
+    paths = [a] if b is None else [a, b]
+    logs = [read_log(*each, expression) for each in zip(paths, _labels(paths), strict=True)]
+    comparison = compare(logs, Tolerance(rtol, atol), _globs(only), _globs(ignore))
+
+    suggested = hints(comparison)
+    restart = bool(comparison.resumed_at)
+    causes = [cause(hint.cause, hint.text, restart=restart) for hint in suggested if hint.cause]
+    if not comparison.differing and any(lack.at_end for lack in comparison.lacks):
+        detail = "the runs end at different steps, unless one log is not complete yet"
+        causes.append(cause("step-count", detail, restart=restart))
+    difference = describe.difference(comparison)
+    return Verdict(
+        check="compare",
+        verdict="fail" if difference else "pass",
+        summary=describe.summary(comparison),
+        first_step=comparison.differing[0].first_step if comparison.differing else None,
+        steps_compared=len(comparison.steps),
+        difference=difference,
+        causes=tuple(causes),
+        notes=(*(hint.text for hint in suggested if not hint.cause), *describe.notes(comparison)),
+        details=describe.details(comparison),
+        picture=functools.partial(picture, comparison),
+    )
+
+
+def _globs(patterns: Sequence[str]) -> Sequence[str]:
+    return [patterns] if isinstance(patterns, str) else patterns
+
+
+def _labels(paths: list[Path]) -> list[str]:
+    """As little of each path as tells them apart."""
+    whole = [Path(os.path.normpath(path.absolute())) for path in paths]
+    if len({path.name for path in whole}) == len(whole):
+        return [path.name for path in whole]
+    if whole[0] == whole[1]:
+        return [whole[0].name] * 2
+    shared = os.path.commonpath([path.parent for path in whole])
+    return [str(path.relative_to(shared)) for path in whole]

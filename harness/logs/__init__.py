@@ -1,0 +1,1 @@
+"""Reads training logs, aligns them by step, and says what their differences suggest."""

@@ -1,0 +1,79 @@
+"""Which steps one log has and the other lacks, and whether that is a fault."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .align import all_steps, distinct
+from .log import Ints, Log, Series
+
+
+@dataclass(frozen=True)
+class Lack:
+    """Steps that a log should have."""
+
+    log: Log
+    steps: Ints
+    series: list[str]
+    #: They all come after the log's last step.
+    at_end: bool
+
+
+def steps_of(log: Log, names: list[str]) -> Ints:
+    return all_steps([log.series[name].steps for name in names])
+
+
+def lack(log: Log, other: Log, names: list[str]) -> Lack | None:
+    """A log may start late, or write less often. It may not skip steps, or stop."""
+    own, others = steps_of(log, names), steps_of(other, names)
+    # The log of the run that crashed ends early, and the other one takes over from it.
+    last = own[-1] if own[0] < others[0] and _starts_late(others, own) else others[-1]
+    missing = {}
+    for name in names:
+        steps = _missing(log.series[name], other.series[name])
+        # An evaluation after loading may be all that a restart writes at its first step.
+        steps = steps[(steps > own[0]) & (steps <= last)]
+        if log.cut:
+            steps = steps[~np.isin(steps, _lost_to_cut(own, others, steps))]
+        if len(steps):
+            missing[name] = steps
+    if not missing:
+        return None
+    steps = all_steps(list(missing.values()))
+    return Lack(log, steps, list(missing), at_end=bool(steps[0] > own[-1]))
+
+
+def _starts_late(steps: Ints, other: Ints) -> bool:
+    """Later than its longer interval alone explains."""
+    return bool(steps[0] - other[0] >= _interval(steps) or _interval(steps) <= _interval(other))
+
+
+def _lost_to_cut(own: Ints, others: Ints, missing: Ints) -> Ints:
+    """The line that was cut off is of the log's last step, or of the one after."""
+    if own[-1] in missing:
+        return own[-1:]
+    return others[others > own[-1]][:1]
+
+
+def _missing(own: Series, other: Series) -> Ints:
+    steps, others = distinct(own.steps), distinct(other.steps)
+    if np.array_equal(steps, others):
+        return steps[:0]
+    after = np.searchsorted(steps, others)
+    absent = steps[np.minimum(after, len(steps) - 1)] != others
+    at_end = after == len(steps)
+    if own.sampled:
+        return others[at_end]
+    interval = _interval(steps)
+    before = steps[np.maximum(after - 1, 0)]
+    hole = np.where(
+        after == 0, steps[0] - others + 1, steps[np.minimum(after, len(steps) - 1)] - before
+    )
+    sparser = interval > _interval(others)
+    overdue = np.where(at_end, (others - before >= interval) | (not sparser), hole > interval)
+    return others[absent & overdue]
+
+
+def _interval(steps: Ints) -> int:
+    """The usual distance between steps, or 0 if they are too few to tell."""
+    return int(np.quantile(np.diff(steps), 0.5, method="lower")) if len(steps) > 3 else 0

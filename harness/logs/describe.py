@@ -1,0 +1,207 @@
+"""A comparison of logs in words, and as data for JSON."""
+
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+from ..verdict import Difference
+from ..wording import counted
+from . import align
+from .compare import Comparison, Pair
+from .coverage import Lack
+from .log import Ints, Log, Series
+from .names import listed
+
+_TRENDS = {
+    "fading": ", and the difference fades",
+    "growing": ", and the difference grows",
+    "steady": ", and the difference neither grows nor fades",
+}
+_MOST_NOTES_OF_A_LOG = 3
+
+
+def summary(comparison: Comparison) -> str:
+    logs, steps = comparison.logs, comparison.steps
+    extent = f"{counted(len(steps), 'step')} ({_range(steps)})"
+    if lines := _lines_compared(comparison):
+        extent += f", {counted(lines, 'line')}"
+    compared = f"{len(comparison.pairs):,} series over {extent}"
+    if comparison.differing:
+        pair = comparison.differing[0]
+        subject = "the logs differ" if logs[1:] else "the repeat differs"
+        count = len(comparison.differing)
+        where = f"{listed([pair.name])} only" if count == 1 else f"{count:,} series"
+        head = f"{subject} at {_place(comparison, pair)}, in {where}"
+        return f"{head}\n{_course(pair)}\ncompared {compared}"
+    if comparison.lacks:
+        return f"{lacking(comparison.lacks[0])}\nthe rest agrees: {compared}"
+    rtol, atol = comparison.tolerance
+    within = " and ".join(
+        f"{name} {value:g}" for name, value in (("rtol", rtol), ("atol", atol)) if value
+    )
+    subject = "the logs agree" if logs[1:] else "the repeat agrees"
+    return f"{subject}{f' within {within}' if within else ''} in {compared}"
+
+
+def _range(steps: Ints) -> str:
+    return f"{steps[0]}" if len(steps) == 1 else f"{steps[0]} to {steps[-1]}"
+
+
+def _lines_compared(comparison: Comparison) -> int | None:
+    if not comparison.logs[-1].has_lines:
+        return None
+    return len(align.all_steps([pair.second.lines for pair in comparison.pairs]))
+
+
+def _place(comparison: Comparison, pair: Pair) -> str:
+    step = int(pair.steps[pair.onset])
+    return f"epoch {step}" if pair.first.by_epoch else comparison.axis.describe(step)
+
+
+def _course(pair: Pair) -> str:
+    points = f"{pair.differing:,} of {counted(len(pair.steps), 'point')}"
+    return f"{listed([pair.name])} differs at {points}{_TRENDS.get(pair.trend or '', '')}"
+
+
+def lacking(lack: Lack) -> str:
+    label, steps = lack.log.label, lack.steps
+    unit = "epoch" if lack.log.series[lack.series[0]].by_epoch else "step"
+    which = f"{counted(len(steps), unit)} ({_range(steps)})"
+    if lack.at_end:
+        return f"{label} ends early, without the other log's last {which}"
+    return f"{label} skips {which} of {listed(lack.series, 3)}"
+
+
+def difference(comparison: Comparison) -> Difference | None:
+    if not comparison.differing:
+        for lack in comparison.lacks:
+            step, detail = int(lack.steps[0]), f"missing from {lack.log.label}"
+            return Difference(
+                step=step,
+                aspect="length",
+                name=lack.series[0],
+                detail=detail,
+                count=len(lack.steps),
+            )
+        return None
+    pair, *others = comparison.earliest
+    first, second = (
+        _value(log, series, pair.onset)
+        for log, series in ((comparison.logs[0], pair.first), (comparison.logs[-1], pair.second))
+    )
+    also = f"\nalso {listed([each.name for each in others], 3)}" if others else ""
+    return Difference(
+        step=int(pair.steps[pair.onset]),
+        aspect="series",
+        name=pair.name,
+        detail=f"{listed([pair.name])} is {first} and {second}{also}",
+        count=len(comparison.earliest),
+        distance=float(pair.distances()[pair.onset]),
+    )
+
+
+def _value(log: Log, series: Series, row: int) -> str:
+    value = series.values[row]
+    shown = str(np.float32(value) if series.single else value).removesuffix(".0")
+    return f"{shown} in {log.label}{f':{series.lines[row]}' if log.has_lines else ''}"
+
+
+def notes(comparison: Comparison) -> list[str]:
+    found = [lacking(lack) for lack in comparison.lacks[0 if comparison.differing else 1 :]]
+    if agreeing := [pair.name for pair in comparison.pairs if not pair.differing]:
+        found.append(f"agreeing: {listed(agreeing)}")
+    if rounded := [pair.name for pair in comparison.pairs if pair.rounded]:
+        found.append(f"compared at the fewer digits that one log prints: {listed(rounded)}")
+    for side, log in enumerate(comparison.logs):
+        found += _notes_of(comparison, side)
+        found += [f"{log.label}: {note}" for note in log.notes[:_MOST_NOTES_OF_A_LOG]]
+    if unpaired := _unpaired(comparison):
+        found.append(f"not compared, for want of a common step: {listed(unpaired)}")
+    by_reason = defaultdict(list)
+    for name, why in comparison.selection.set_aside.items():
+        by_reason[why].append(name)
+    if by_reason:
+        found.append(
+            "set aside: " + "; ".join(f"{listed(each)} ({why})" for why, each in by_reason.items())
+        )
+    if idle := comparison.selection.idle:
+        found.append(f"--ignore matches no series: {listed(idle)}")
+    if length := comparison.axis.epoch_length:
+        found.append(f"steps start anew in each epoch, and were numbered through at {length} each")
+    return found
+
+
+def _notes_of(comparison: Comparison, side: int) -> list[str]:
+    log, restarts = comparison.logs[side], comparison.restarts[side]
+    found = []
+    if restarts:
+        reached, resumed = restarts[0]
+        more = f", and {counted(len(restarts) - 1, 'more time')}" if restarts[1:] else ""
+        anew = (
+            ", its first: no checkpoint seems to be loaded"
+            if resumed == comparison.spans[side][0]
+            else ""
+        )
+        found.append(f"{log.label} goes back from step {reached} to step {resumed}{anew}{more}")
+    own = [
+        f"{counted(len(steps), 'step')} ({_range(steps)})"
+        for steps in [_own_steps(comparison, side)]
+        if len(steps)
+    ]
+    if series := _own_series(comparison, side):
+        own.append(f"the series {listed(series)}")
+    if own:
+        found.append(f"only {log.label} has {', and '.join(own)}")
+    if log.cut:
+        found.append(f"{log.label} may be cut off at its end: what there is of that was compared")
+    return found
+
+
+def _own_steps(comparison: Comparison, side: int) -> Ints:
+    spans = comparison.spans
+    return spans[side][~np.isin(spans[side], spans[-1 - side], assume_unique=True)]
+
+
+def _own_series(comparison: Comparison, side: int) -> list[str]:
+    other = comparison.logs[-1 - side]
+    return [name for name in comparison.selection.chosen if name not in other.series]
+
+
+def _unpaired(comparison: Comparison) -> list[str]:
+    paired = {pair.name for pair in comparison.pairs}
+    chosen = (name for name in comparison.selection.chosen if name not in paired)
+    return [name for name in chosen if all(name in log.series for log in comparison.logs)]
+
+
+def details(comparison: Comparison) -> dict[str, Any]:
+    return {
+        "kind": "logs",
+        "series": {
+            pair.name: {
+                "points": len(pair.steps),
+                "differing": pair.differing,
+                "first_step": pair.first_step,
+                "trend": pair.trend if pair.differing else None,
+                "largest_distance": float(pair.distances().max()) if pair.differing else None,
+            }
+            for pair in comparison.pairs
+        },
+        "lines_compared": _lines_compared(comparison),
+        "set_aside": comparison.selection.set_aside
+        | dict.fromkeys(_unpaired(comparison), "no common step"),
+        "logs": [_details_of(comparison, side) for side in range(len(comparison.logs))],
+    }
+
+
+def _details_of(comparison: Comparison, side: int) -> dict[str, Any]:
+    log, span = comparison.logs[side], comparison.spans[side]
+    return {
+        "format": log.format,
+        "first_step": int(span[0]),
+        "last_step": int(span[-1]),
+        "only_series": _own_series(comparison, side),
+        "only_steps": len(_own_steps(comparison, side)),
+        "missing_steps": sum(len(lack.steps) for lack in comparison.lacks if lack.log is log),
+        "restarts": [resumed for _, resumed in comparison.restarts[side]],
+    }

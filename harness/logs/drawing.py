@@ -1,0 +1,65 @@
+"""What a page draws of a comparison of logs."""
+
+import numpy as np
+
+from ..picture import Curve, Map, Picture
+from . import align, names
+from .compare import Comparison, Pair
+from .log import Series
+
+_MOST_CURVES = 12
+_MOST_ROWS = 200
+_MOST_COLUMNS = 2000
+
+
+def picture(comparison: Comparison) -> Picture:
+    logs = comparison.logs
+    agreeing = [pair for pair in comparison.pairs if not pair.differing]
+    agreeing.sort(
+        key=lambda pair: (not names.suggests(names.LOSS, pair.name), names.is_counter(pair.name))
+    )
+    # The marks are steps, and would be misplaced among epochs.
+    stepped = {pair.name for pair in comparison.stepped}
+    ranked = [pair for pair in (*comparison.differing, *agreeing) if pair.name in stepped]
+    shown = ranked[:_MOST_CURVES]
+    marks = {
+        "checkpoint": [step - 1 for step in comparison.resumed_at],
+        "crash": sorted({step for each in comparison.restarts for step, _ in each}),
+        "first difference": [pair.first_step for pair in ranked[:1] if pair.first_step is not None],
+    }
+    return Picture(
+        labels=(logs[0].label, logs[1].label) if logs[1:] else ("before the restart", "after it"),
+        curves={pair.name: _curves(comparison, pair) for pair in shown},
+        distances={pair.name: Curve(pair.steps, pair.distances()) for pair in shown},
+        envelopes={
+            pair.name: _envelope(comparison, pair) for pair in shown if any(comparison.tolerance)
+        },
+        map=_map(comparison, ranked[:_MOST_ROWS]),
+        marks={name: steps for name, steps in marks.items() if steps},
+    )
+
+
+def _curves(comparison: Comparison, pair: Pair) -> list[Curve]:
+    sides: list[Series] = [log.series[pair.name] for log in comparison.logs]
+    if len(sides) == 1:
+        (whole,) = sides
+        before, after = whole[whole.steps <= pair.steps[-1]], whole[whole.steps >= pair.steps[0]]
+        sides = [before[::-1], after]
+    return [Curve(each.steps, each.values) for each in map(align.standing, sides)]
+
+
+def _envelope(comparison: Comparison, pair: Pair) -> Curve:
+    a, b = pair.first.values, pair.second.values
+    with np.errstate(all="ignore"):
+        allowed = comparison.tolerance.allowed(a, b) / np.maximum(np.abs(a), np.abs(b))
+    return Curve(pair.steps, np.where(np.isfinite(allowed), allowed, np.nan))
+
+
+def _map(comparison: Comparison, pairs: list[Pair]) -> Map:
+    """A column holds the largest distance from its step up to the next column's."""
+    steps = comparison.steps[:: -(-len(comparison.steps) // _MOST_COLUMNS)]
+    distances = np.full((len(pairs), len(steps)), np.nan)
+    for row, pair in zip(distances, pairs, strict=True):
+        columns = np.searchsorted(steps, pair.steps, side="right") - 1
+        np.fmax.at(row, columns, np.where(pair.agrees, 0, pair.distances()))
+    return Map([pair.name for pair in pairs], steps, distances)

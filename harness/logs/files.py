@@ -1,0 +1,84 @@
+"""From a path to the bytes of a log."""
+
+import gzip
+import io
+import json
+import re
+import zlib
+from pathlib import Path
+
+from .log import Unreadable
+
+#: Holds for each file, before and after gunzip.
+MAX_BYTES = 512 * 2**20
+_CHUNK = 2**20
+_LOG_SUFFIXES = {".csv", ".tsv", ".jsonl", ".ndjson", ".log", ".txt", ".out"}
+
+
+def content(path: Path) -> bytes:
+    if path.stat().st_size > MAX_BYTES:
+        raise _too_large("is")
+    with path.open("rb") as file:
+        data = _drained(file, "is")
+    if data.startswith(b"\x1f\x8b"):
+        try:
+            data = _drained(gzip.GzipFile(fileobj=io.BytesIO(data)), "unpacks to")
+        except (OSError, zlib.error) as error:
+            raise Unreadable(f"is a damaged gzip file ({error}). Copy it again.") from None
+    return data
+
+
+def _drained(file: io.BufferedIOBase, verb: str) -> bytes:
+    """Counts as it reads, since neither a pipe nor a gzip file says how much it holds."""
+    data = io.BytesIO()
+    try:
+        while chunk := file.read1(_CHUNK):
+            data.write(chunk)
+            if data.tell() > MAX_BYTES:
+                raise _too_large(verb)
+    except EOFError:
+        pass  # A crash leaves a gzip file without its end.
+    return data.getvalue()
+
+
+def _too_large(verb: str) -> Unreadable:
+    limit = f"{MAX_BYTES / 2**20:g} MiB"
+    return Unreadable(f"{verb} more than {limit}, the limit for a log. Compare a part of it.")
+
+
+def as_text(data: bytes) -> str:
+    """The text, with "\\n" for line ends. A carriage return that redraws a line stays."""
+    # A machine that loses power can leave zeros in place of the last block.
+    text = data.decode(json.detect_encoding(data), errors="replace").rstrip("\0")
+    if not text or text.isspace():
+        raise Unreadable("is empty. Give a log that the training has written to.")
+    head = text[:4096]
+    if "\0" in text or len(re.findall("[\x01-\x06\x0e-\x19\ufffd]", head)) > len(head) / 4:
+        raise Unreadable("is binary, and no TensorBoard event file. Give a log or a checkpoint.")
+    if "\r" in text:
+        text = text.replace("\r\n", "\n").replace("\r\n", "\n")
+        text = text if "\n" in text else text.replace("\r", "\n")
+    # Each part that PowerShell appends can bring its own byte-order mark.
+    return text.replace("\ufeff", "")
+
+
+def logs_in(folder: Path) -> list[Path]:
+    """The files that make up the folder's log, oldest first."""
+    files = sorted((path for path in folder.rglob("*") if path.is_file()), key=_naturally)
+    for name in ("tfevents", "metrics.csv"):
+        if found := [path for path in files if name in path.name]:
+            return found
+    if states := [path for path in files if path.name == "trainer_state.json"]:
+        # Each holds the whole history so far, and the one at the top is written last.
+        return [path for path in states if path.parent == folder] or states[-1:]
+    found = [path for path in files if _LOG_SUFFIXES & set(path.suffixes)]
+    if len(found) > 1:
+        raise Unreadable(f"holds several logs, as {found[0].name} and {found[1].name}. Give one.")
+    if not found:
+        raise Unreadable("holds no event file, metrics.csv or other log. Give the log itself.")
+    return found
+
+
+def _naturally(path: Path) -> list[str]:
+    """Sorts version_10 after version_9."""
+    return [re.sub(r"\d+", lambda digits: digits[0].zfill(20), part) for part in path.parts]

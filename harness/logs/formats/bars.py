@@ -1,0 +1,74 @@
+"""tqdm's progress bars, which are drawn many times for a step, or not at all."""
+
+import itertools
+import re
+from typing import NamedTuple
+
+from ..log import Collector, Series
+from . import phrases
+
+_METER = re.compile(
+    r"(?<![\w.])(\d{1,12})(?:/(\d{1,12})|it) \[[\d:]++(?:<[\d:?]++)?, [^,\]]*+(?:, )?"
+)
+_GAUGE = re.compile(r"(?<!\d)\d{1,3}%\|[^|]*+\| *+$")
+
+
+class Bar(NamedTuple):
+    count: int
+    total: int
+    phrase: phrases.Phrase
+    #: What was printed after the bar, without a new line.
+    rest: str
+
+
+def parse(line: str) -> Bar | None:
+    meter = _METER.search(line)
+    if not meter:
+        return None
+    postfix, closed, rest = line[meter.end() :].partition("]")
+    description = _GAUGE.sub("", line[: meter.start()])
+    phrase = phrases.parse(f"{description}, {postfix}" if closed else "")
+    return Bar(int(meter[1]), int(meter[2] or 0), phrase, rest)
+
+
+class _Drawing(NamedTuple):
+    epoch: float
+    step: float
+    line: int
+    values: list[tuple[str, float]]
+
+
+class Drawings:
+    """Keeps one drawing for each step."""
+
+    def __init__(self) -> None:
+        self._drawings: list[_Drawing] = []
+        self._opening: int | None = None
+        self._values_lead = False
+
+    def add(self, bar: Bar, epoch: float, line: int) -> None:
+        phrase = bar.phrase
+        if not self._drawings:
+            if phrase.values:
+                # The loop sets a step's values first, and the bar counts the step after that.
+                self._values_lead = phrase.step is None and bar.count == self._opening
+            else:
+                self._opening = bar.count
+        if phrase.values:
+            step = bar.count if phrase.step is None else phrase.step
+            self._drawings.append(_Drawing(epoch, step, line, phrase.values))
+
+    def series(self) -> dict[str, Series]:
+        collector = Collector()
+        by_step = itertools.groupby(self._drawings, key=lambda each: (each.epoch, each.step))
+        kept = [list(drawings)[-1] for _, drawings in by_step]
+        if self._values_lead:
+            kept = [
+                drawing._replace(values=before.values)
+                for before, drawing in itertools.pairwise(kept)
+                if before.epoch == drawing.epoch and before.step < drawing.step
+            ]
+        for drawing in kept:
+            for name, value in drawing.values:
+                collector.add(name, drawing.step, value, drawing.line, drawing.epoch)
+        return collector.series(sampled=True)

@@ -1,0 +1,93 @@
+"""From a table's columns to series."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ...wording import counted
+from .. import names
+from ..log import MAX_STEP, NO_EPOCH, Floats, Log, Mask, Series, Unreadable
+from . import cells
+
+
+def series(
+    table: pa.Table, header: list[str], first_line: int, mark: str, log: Log, cut: bool
+) -> dict[str, Series]:
+    """`cut` says that the last row may be incomplete."""
+    columns = _by_name(header, table)
+    lines = np.arange(first_line, first_line + table.num_rows)
+    epoch = names.first_named(names.EPOCH_NAMES, columns)
+    counter = names.first_named(names.STEP_NAMES, columns) or epoch
+    assert counter is not None
+    counts, has_step, _ = cells.numbers(columns[counter], mark)
+    for row in np.flatnonzero(has_step & ~_whole(counts))[:1]:
+        problem = f"has {columns[counter][row].as_py()!r:.40} for {counter!r} in line {lines[row]}"
+        raise Unreadable(f"{problem}. A step is a whole number: add a column 'step'.")
+    steps = np.where(has_step, counts, 0).astype(np.int64)
+    epochs = np.full(len(steps), NO_EPOCH)
+    if epoch and epoch != counter:
+        counts = cells.numbers(columns[epoch], mark)[0]
+        epochs = np.where(_whole(counts), counts, NO_EPOCH).astype(np.int64)
+
+    groups, tag = names.qualifiers(list(columns))
+    qualifiers = [*groups, *([tag] if tag else [])]
+    parts = list(_grouped([columns[name] for name in qualifiers]))
+    found, stepless = {}, np.zeros(len(steps), bool)
+    for name, column in columns.items():
+        if name == counter or name in qualifiers:
+            continue
+        values, present, strange = cells.numbers(column, mark)
+        strange = strange[has_step[strange] & (strange < len(steps) - cut)]
+        if len(strange) > present.sum():
+            log.unread[name] = "text"
+            continue
+        if len(strange) and not names.why_set_aside(name, ()):
+            problem = (
+                f"has {column[strange[0]].as_py()!r:.40} for {name!r} in line {lines[strange[0]]}"
+            )
+            raise Unreadable(f"{problem}, among numbers. Mend or empty that cell.")
+        stepless |= present & ~has_step
+        usable = present & has_step
+        whole = Series(steps=steps, values=values, lines=lines, epochs=epochs)
+        for labels, rows in parts:
+            prefix = "".join(map(names.qualifier, groups, labels))
+            own = labels[-1].strip() if tag and names.key(name) == "value" else name
+            if tag and names.key(name) != "value":
+                own = f"{labels[-1].strip()}/{name}"
+            part, keep = whole[rows], usable[rows]
+            if keep.any():
+                found[prefix + own] = part if keep.all() else part[keep]
+    if len(left := lines[stepless & (lines < lines[-1] + 1 - cut)]):
+        log.notes.append(
+            f"left out {counted(len(left), 'row')} without a step, first line {left[0]:,}"
+        )
+    return found
+
+
+def _by_name(header: list[str], table: pa.Table) -> dict[str, cells.Cells]:
+    columns = {}
+    for index, (name, column) in enumerate(zip(header, table.columns, strict=True)):
+        # pandas writes its row numbers under no name.
+        name = name or ("index" if index == 0 else f"column {index + 1}")
+        columns[f"{name} #{index + 1}" if name in columns else name] = column
+    return columns
+
+
+def _whole(numbers: Floats) -> Mask:
+    return np.asarray((np.abs(numbers) < MAX_STEP) & (numbers == np.floor(numbers)))
+
+
+def _grouped(qualifiers: list[cells.Cells]) -> Iterator[tuple[list[str], Any]]:
+    """Each combination of the qualifiers' values, and its rows."""
+    if not qualifiers:
+        yield [], slice(None)
+        return
+    labels = pc.binary_join_element_wise(*(each.fill_null("") for each in qualifiers), "\0")
+    coded = pc.dictionary_encode(labels.combine_chunks())
+    codes = coded.indices.to_numpy()
+    rows = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
+    for label, own in zip(coded.dictionary.to_pylist(), rows, strict=False):
+        yield label.split("\0"), own

@@ -1,0 +1,98 @@
+"""Console text, such as "step 10: loss 2.31, lr=3e-4" and Ignite's "2 | 939: total:14.4430"."""
+
+from collections.abc import Iterable
+
+from .. import names
+from ..log import NO_EPOCH, Collector, Log, with_epoch_series
+from . import bars, phrases
+from .text import TORN, displayed_lines
+
+_COUNTED_BY_BAR = "steps are those that the progress bar counted, and it shows only some"
+
+
+def read(text: str) -> Log | None:
+    return read_lines(displayed_lines(text))
+
+
+def read_lines(lines: Iterable[tuple[int, str]]) -> Log | None:
+    reader = _Reader()
+    for number, line in lines:
+        if bar := bars.parse(line):
+            reader.take_bar(bar, number)
+            line = bar.rest
+        if line and not line.isspace():
+            reader.take(phrases.parse(line), number)
+    log = reader.finish()
+    return log if log.series else None
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.log = Log(format="console text", series={})
+        self.by_step, self.by_epoch, self.drawings = Collector(), Collector(), bars.Drawings()
+        self.step: float | None = None
+        self.epoch: float = NO_EPOCH
+        #: Whether `step` is from a printed line. If not, it is a bar's count.
+        self.prints_steps = False
+        #: The values of the line just read, if it had no step, and its number.
+        self.waiting: tuple[list[tuple[str, float]], int] | None = None
+
+    def take(self, phrase: phrases.Phrase, line: int) -> None:
+        self._settle()
+        if phrase.torn:
+            self.log.notes.append(TORN.format(line))
+        if phrase.epoch is not None:
+            self.epoch = phrase.epoch
+        if phrase.step is not None:
+            if phrase.values:
+                self.step, self.prints_steps = phrase.step, True
+                self.log.epoch_length = max(self.log.epoch_length, phrase.total)
+            for name, value in phrase.values:
+                self.by_step.add(name, phrase.step, value, line, self.epoch)
+        elif phrase.epoch is not None and not self._counts_by_bar():
+            for name, value in phrase.values:
+                self.by_epoch.add(name, phrase.epoch, value, line)
+        elif any(names.suggests(names.METRIC, name) for name, _ in phrase.values):
+            self.waiting = phrase.values, line
+
+    def take_bar(self, bar: bars.Bar, line: int) -> None:
+        if bar.phrase.epoch is not None:
+            self.epoch = bar.phrase.epoch
+        self.drawings.add(bar, self.epoch, line)
+        # A shorter bar is a nested one, as for validation.
+        if not self.prints_steps and bar.total >= self.log.epoch_length:
+            self.log.epoch_length = bar.total
+            # tqdm.write() draws the bar again after the line, with the count up to date.
+            if self.step is None or bar.count >= self.step:
+                self.step = bar.count
+            self._settle()
+            self.step = bar.count
+
+    def _counts_by_bar(self) -> bool:
+        return self.step is not None and not self.prints_steps
+
+    def _settle(self) -> None:
+        """Gives a line without a step to the latest step, or else to the latest epoch."""
+        values, line = self.waiting or ([], 0)
+        self.waiting = None
+        for name, value in values:
+            if self.step is not None:
+                self.by_step.add(name, self.step, value, line, self.epoch)
+            elif self.epoch != NO_EPOCH:
+                self.by_epoch.add(name, self.epoch, value, line)
+            else:
+                self.log.unread[name] = "no step"
+
+    def finish(self) -> Log:
+        self._settle()
+        printed, drawn = self.by_step.series(), self.drawings.series()
+        if self.prints_steps:
+            self.log.unread |= dict.fromkeys(drawn, "only in a progress bar")
+        elif drawn:
+            printed = {
+                f"printed {name}" if name in drawn else name: each for name, each in printed.items()
+            }
+            printed |= drawn
+            self.log.notes.append(_COUNTED_BY_BAR)
+        self.log.series = with_epoch_series(printed, self.by_epoch.series())
+        return self.log

@@ -1,0 +1,174 @@
+"""Finds the step and the named numbers in one line of console text.
+
+A line is split at its numbers. The text between them is the same in most lines, so what it means
+is worked out once.
+"""
+
+import functools
+import re
+from collections import Counter
+from typing import NamedTuple
+
+from .. import names
+from ..log import is_step
+
+_CLOCK = r"\d{1,4}[-/.]\d\d?[-/.]\d{2,4}(?:T[\d:.+Z-]++)?|\d++:\d\d(?::\d\d)?(?:[.,]\d++)?(?![\d.])"
+_NUMBER = (
+    r"[-+]?(?:(?:\d{1,3}(?:,\d{3})++(?!\d)|\d++)(?:\.\d++)?|\.\d++)(?:[eE][-+]?\d++)?"
+    r"|[-+]?(?i:nan|inf(?:inity)?)"
+)
+_UNIT = r"(?:[mµun]?s|secs?|seconds?|min|h|[KMGT]i?B)(?:/[a-z]++)?|[A-Za-z]{1,10}/s(?:ec)?"
+_SPLIT = re.compile(
+    rf"(?=[-+.\dnNiI])(?<![\w.@/+-])(?:{_CLOCK}|({_NUMBER})(?: ?/ ?(\d++)(?!\.\d))?"
+    rf"(?: ?({_UNIT})(?![\w/]|\s*+[:=])|[kKMGB])?(?!\w|\.\w))"
+)
+#: The text that stands before a number, then the three groups.
+_STRIDE = 4
+_WRAPPER = re.compile(r"(tensor|array|np\.float\d+)\(\[?$|(grad_fn|device|dtype)=\S*")
+_NAME = re.compile(r"(?:[^\W\d][\w./@-]* ){0,3}[^\W\d][\w./@-]*(?: ?\([\w/%]+\))?$")
+_PHASE = re.compile(
+    r"(?i)(?<![a-z])(val|valid|validation|validating|eval|evaluation|test)(?![a-z])"
+)
+_RANK = re.compile(r"(?i)\brank(\d+)")
+_ANNOUNCEMENT = re.compile(r"(?i)\b(resum|restor|restart|load(ed|ing)|sav(ed|ing)|checkpoint)")
+
+
+class Phrase(NamedTuple):
+    step: float | None
+    epoch: float | None
+    #: The 938 of "10/938".
+    total: int
+    values: list[tuple[str, float]]
+    #: Two lines in one: the first was cut off, and the second appended.
+    torn: bool = False
+
+
+class _Template(NamedTuple):
+    """Indexes of a line's numbers."""
+
+    step: int | None = None
+    epoch: int | None = None
+    rank: int | None = None
+    values: tuple[tuple[int, str], ...] = ()
+    torn: bool = False
+
+
+def parse(line: str) -> Phrase:
+    parts = _SPLIT.split(line)
+    numbers, totals = parts[1::_STRIDE], parts[2::_STRIDE]
+    shape = tuple(
+        2 if total else bool(number) for number, total in zip(numbers, totals, strict=True)
+    )
+    template = _template(tuple(parts[::_STRIDE]), tuple(parts[3::_STRIDE]), shape)
+    found = [float(number.replace(",", "")) if number else 0.0 for number in numbers]
+    step, epoch = (
+        found[index] if index is not None and is_step(found[index]) else None
+        for index in (template.step, template.epoch)
+    )
+    total = totals[template.step] if template.step is not None else None
+    prefix = "" if template.rank is None else f"rank{found[template.rank]:g}/"
+    values = [(prefix + name, found[index]) for index, name in template.values]
+    return Phrase(
+        step, epoch, int(total) if total and len(total) < 10 else 0, values, template.torn
+    )
+
+
+@functools.lru_cache(maxsize=4096)
+def _template(
+    labels: tuple[str, ...], units: tuple[str | None, ...], shape: tuple[int, ...]
+) -> _Template:
+    """`shape` has 0 for a date or a time of day, 1 for a number, and 2 for "10/938"."""
+    named = {index: _name(labels[index]) for index, kind in enumerate(shape) if kind}
+    counters = {index: name for index, name in named.items() if not units[index]}
+    step, epoch = _counter(counters, names.STEP_NAMES), _counter(counters, names.EPOCH_NAMES)
+    if step is None:
+        step, epoch = _unnamed_step(labels, counters, shape, epoch)
+    rank = _counter(counters, ("rank",))
+    marker = min((index for index in (step, epoch) if index is not None), default=0)
+    opening = " ".join(labels[: max(marker, step or 0) + 1])
+    if _ANNOUNCEMENT.search(opening):
+        return _Template()
+    if step is not None and _starts_again(labels, step):
+        return _Template(torn=True)
+    prefix = f"rank{found[1]}/" if (found := _RANK.search(opening)) else ""
+    phase = _PHASE.search(" ".join(labels))
+    values, seen, last = [], Counter[str](), ""
+    for index, name in named.items():
+        if index in (step, epoch, rank):
+            last = ""
+            continue
+        # Loggers put source lines and process ids before the message.
+        if index < marker and not (labels[index].endswith("=") or _is_measure(name)):
+            continue
+        if units[index]:
+            name = f"{name} ({units[index]})".lstrip()
+        # The average in "Loss 0.53 (0.61)", or the second rate in "lr [0.1, 0.01]".
+        last = name = name or last
+        if name:
+            seen[name] += 1
+            name += f" #{seen[name]}" if seen[name] > 1 else ""
+            values.append((index, name))
+    # "[eval] step 10: loss 2.3" is not the loss of the training.
+    if phase and not any(_PHASE.search(name) for _, name in values):
+        prefix += f"{phase[1].lower()}/"
+    return _Template(step, epoch, rank, tuple((index, prefix + name) for index, name in values))
+
+
+def _name(label: str) -> str:
+    label = _WRAPPER.sub("", label[-200:]).rstrip(" \t:=[('\"#")
+    found = _NAME.search(label)
+    return found[0] if found else ""
+
+
+def _is_measure(name: str) -> bool:
+    return names.suggests(names.METRIC, name) or names.suggests(names.RATE, name)
+
+
+def _counter(named: dict[int, str], wanted: tuple[str, ...]) -> int | None:
+    """The number whose name is one of these, or else ends in one, as "INFO Train step" does."""
+    whole = {names.key(name): index for index, name in reversed(named.items())}
+    ending = {
+        names.key(name.rpartition(" ")[2]): index
+        for index, name in reversed(named.items())
+        if not re.search(r"(?i)\b(per|best|max|total|warmup|every|of|num) ", name)
+    }
+    found = (table[each] for each in wanted for table in (whole, ending) if each in table)
+    return next(found, None)
+
+
+def _unnamed_step(
+    labels: tuple[str, ...], named: dict[int, str], shape: tuple[int, ...], epoch: int | None
+) -> tuple[int | None, int | None]:
+    """The step and the epoch of "2 | 939:", "[2, 939]", "Epoch 2 [10/938]" and "10/938"."""
+    for index, name in named.items():
+        if name and not (index == 0 and _PHASE.fullmatch(name)) and name.lower() != "train":
+            if index == epoch or (epoch is not None and index < epoch):
+                continue
+            break
+        between, after = labels[index].strip(), labels[index + 1]
+        if index - 1 in named and epoch is None:
+            if between == "|" and after.startswith(":"):
+                return index, index - 1
+            if (
+                between == ","
+                and after.startswith("]")
+                and labels[index - 1].rstrip().endswith("[")
+            ):
+                return index, index - 1
+        if shape[index] == 2:
+            paired = epoch is None and labels[index + 1].strip() == "][" and index + 1 in named
+            return (index + 1, index) if paired else (index, epoch)
+    return None, epoch
+
+
+def _starts_again(labels: tuple[str, ...], step: int) -> bool:
+    opening, following = labels[step], labels[step + 1]
+    if opening == " | ":
+        return any(
+            labels[index] == opening and labels[index + 1].startswith(":")
+            for index in range(step + 1, len(labels) - 1)
+        )
+    return bool(_name(opening)) and any(
+        labels[index].endswith(opening) and labels[index + 1] == following
+        for index in range(step + 1, len(labels) - 1)
+    )

@@ -1,0 +1,138 @@
+"""JSON Lines, and JSON documents that hold a list of records, as trainer_state.json does."""
+
+import contextlib
+import functools
+import json
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from .. import names
+from ..log import NO_EPOCH, Collector, Log, Unreadable, is_step, with_epoch_series
+from .text import TORN, numbered_lines
+
+_OPENS_RECORD = re.compile(r'\s*\{\s*"')
+# Integers of any length, without Python's limit on their digits.
+_decode = json.JSONDecoder(parse_int=float).decode
+
+
+def read(text: str) -> Log | None:
+    head = [line for line in text[:65536].split("\n")[:100] if line.strip()]
+    try:
+        if re.match(r'\s*(\{\s*"|\[\s*\{)', text) and (listed := _document(text, head)):
+            log = Log(format="JSON", series={}, has_lines=False)
+            return _collect(enumerate(listed, 1), log)
+        if 2 * sum(bool(_OPENS_RECORD.match(line)) for line in head) >= len(head) > 0:
+            log = Log(format="JSON Lines", series={})
+            return _collect(_lines(text, log), log)
+    except RecursionError:
+        raise Unreadable("is JSON that is nested too deeply for a log.") from None
+    return None
+
+
+def _document(text: str, head: list[str]) -> list[Any] | None:
+    try:
+        document = _decode(text)
+    except json.JSONDecodeError as error:
+        if error.msg == "Extra data" or (head and _OPENS_RECORD.match(head[0])):
+            return None
+        problem = f"is not valid JSON at line {error.lineno} ({error.msg}). Is it cut off?"
+        raise Unreadable(problem) from None
+    if isinstance(document, list):
+        return document
+    lists = {name: each for name, each in document.items() if isinstance(each, list) and each}
+    if counter := names.first_named((*names.STEP_NAMES, *names.EPOCH_NAMES), lists):
+        if uneven := [name for name in lists if len(lists[name]) != len(lists[counter])]:
+            raise Unreadable(f"has not one {uneven[0]!r} for each {counter!r}. Log them together.")
+        return [dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)]
+    if "log_history" in document:
+        return lists.get("log_history", [{}])
+    tables = [each for each in lists.values() if isinstance(each[0], dict)]
+    return [record for table in tables for record in table] or [document]
+
+
+def _lines(text: str, log: Log) -> Iterator[tuple[int, Any]]:
+    last = text.count("\n", 0, len(text.rstrip())) + 1
+    for number, line in numbered_lines(text):
+        if not line.lstrip().startswith("{"):
+            continue
+        try:
+            yield number, _decode(line)
+        except json.JSONDecodeError as error:
+            if line.count(line.lstrip().partition(":")[0]) > 1:
+                log.notes.append(TORN.format(number))
+            elif number != last:
+                problem = f"is not valid JSON at line {number} ({error.msg}). Mend or delete it."
+                raise Unreadable(problem) from None
+
+
+class _Layout(NamedTuple):
+    step: str | None
+    epoch: str | None
+    groups: tuple[str, ...]
+    tag: str | None
+    values: tuple[str, ...]
+
+
+@functools.lru_cache(maxsize=1024)
+def _layout(fields: tuple[str, ...]) -> _Layout:
+    step = names.first_named(names.STEP_NAMES, fields)
+    if step is None:
+        nested = {field.rpartition("/")[2]: field for field in fields}
+        step = nested.get(names.first_named(names.STEP_NAMES, nested) or "/")
+    epoch = names.first_named(names.EPOCH_NAMES, fields)
+    groups, tag = names.qualifiers(fields)
+    taken = {step or epoch, *groups, tag}
+    return _Layout(step, epoch, groups, tag, tuple(name for name in fields if name not in taken))
+
+
+def _collect(records: Iterable[tuple[int, Any]], log: Log) -> Log | None:
+    by_step, by_epoch = Collector(), Collector()
+    latest = None
+    for line, record in records:
+        fields = dict(_flat(record, "")) if isinstance(record, dict) else {}
+        layout = _layout(tuple(fields))
+        step, epoch = _whole(fields, layout.step), _whole(fields, layout.epoch)
+        if layout.step and step is None:
+            place = f"{'line' if log.has_lines else 'record'} {line}"
+            problem = f"has {fields[layout.step]!r:.40} for {layout.step!r} in {place}"
+            raise Unreadable(f"{problem}. A step is a whole number.")
+        if step is not None:
+            latest = step, NO_EPOCH if epoch is None else epoch
+        prefix = "".join(names.qualifier(group, fields[group]) for group in layout.groups)
+        for field in layout.values:
+            name = prefix + (
+                str(fields[layout.tag]) if layout.tag and names.key(field) == "value" else field
+            )
+            if (value := _number(fields[field])) is None:
+                log.unread[name] = "text"
+            elif step is None and epoch is not None:
+                by_epoch.add(name, epoch, value, line)
+            # Other records without a step hold settings, which each restart writes again.
+            elif latest and (step is not None or names.suggests(names.METRIC, name)):
+                by_step.add(name, latest[0], value, line, latest[1])
+            else:
+                log.unread[name] = "no step"
+    log.series = with_epoch_series(by_step.series(), by_epoch.series())
+    return log if log.series else None
+
+
+def _flat(record: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+    for name, value in record.items():
+        if isinstance(value, list):
+            value = {str(index): each for index, each in enumerate(value)}
+        if isinstance(value, dict):
+            yield from _flat(value, f"{prefix}{name}/")
+        elif value is not None and value != "":
+            yield prefix + name, value
+
+
+def _number(value: float | str) -> float | None:
+    with contextlib.suppress(ValueError):
+        return float(value)
+    return None
+
+
+def _whole(fields: dict[str, Any], name: str | None) -> float | None:
+    number = None if name is None else _number(fields[name])
+    return number if number is not None and is_step(number) else None

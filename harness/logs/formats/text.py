@@ -1,0 +1,21 @@
+"""What the readers of lines share."""
+
+import re
+from collections.abc import Iterator
+
+TORN = "line {:,} was left out: a crash cut it off, and the restart went on in the same line"
+
+_ESCAPES = re.compile(r"\x1b(?:\[[0-?]*+[ -/]*+[@-~]|\][^\a\x1b\n]*+\a?|[()].|.)|\x08")
+
+
+def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
+    for number, line in enumerate(re.finditer(r"(?m)^.*", text), 1):
+        yield number, line[0]
+
+
+def displayed_lines(text: str) -> Iterator[tuple[int, str]]:
+    """Each thing that a terminal showed, without its colours, and also if it was drawn over."""
+    for number, line in numbered_lines(_ESCAPES.sub("", text)):
+        for shown in line.split("\r"):
+            if shown and not shown.isspace():
+                yield number, shown

@@ -1,0 +1,121 @@
+"""A log as every reader gives it: named series of numbers, in the order of their writing."""
+
+from array import array
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ints = NDArray[np.int64]
+Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+
+NO_EPOCH = -1
+#: Larger numbers are not exact as floats, and count no training's steps.
+MAX_STEP = 2**53
+
+
+class Unreadable(Exception):
+    """What is wrong with a file's content, worded to follow the file's name."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Series:
+    steps: Ints
+    values: Floats
+    #: The line of each value, or its record where the file has no lines.
+    lines: Ints
+    epochs: Ints
+    #: Its steps count epochs, while those of the log's other series do not.
+    by_epoch: bool = False
+    #: The clock chose which steps were written, as in a progress bar.
+    sampled: bool = False
+    #: The file stores it as float32.
+    single: bool = False
+
+    def __getitem__(self, which: Any) -> "Series":
+        return replace(self, **{name: getattr(self, name)[which] for name in _ARRAYS})
+
+    def __len__(self) -> int:
+        return len(self.steps)
+
+
+_ARRAYS = ("steps", "values", "lines", "epochs")
+
+
+class Cut(NamedTuple):
+    """A last line that lacks its line end, and so may lack more."""
+
+    line: int
+    #: The digits in which it ends, if it does.
+    number: str
+
+
+@dataclass(kw_only=True)
+class Log:
+    format: str
+    series: dict[str, Series]
+    label: str = ""
+    #: False where `Series.lines` counts records.
+    has_lines: bool = True
+    #: What the log holds besides series, and why that cannot be compared.
+    unread: dict[str, str] = field(default_factory=dict)
+    cut: Cut | None = None
+    #: The steps of an epoch, if the log says so, as in "10/938".
+    epoch_length: int = 0
+    notes: list[str] = field(default_factory=list)
+
+
+def joined(parts: list[dict[str, Series]]) -> dict[str, Series]:
+    """The series of several parts of a log, as if each part was appended to the one before."""
+    pieces = defaultdict(list)
+    for part in parts:
+        for name, series in part.items():
+            pieces[name].append(series)
+    return {name: _concatenated(each) for name, each in pieces.items()}
+
+
+def _concatenated(pieces: list[Series]) -> Series:
+    if len(pieces) == 1:
+        return pieces[0]
+    arrays: dict[str, Any] = {
+        name: np.concatenate([getattr(piece, name) for piece in pieces]) for name in _ARRAYS
+    }
+    return replace(pieces[0], **arrays)
+
+
+def is_step(number: float) -> bool:
+    return abs(number) < MAX_STEP and number == int(number)
+
+
+class Collector:
+    """Gathers values one at a time, compactly."""
+
+    def __init__(self) -> None:
+        self._rows: defaultdict[str, array[float]] = defaultdict(lambda: array("d"))
+
+    def add(self, name: str, step: float, value: float, line: int, epoch: float = NO_EPOCH) -> None:
+        self._rows[name].extend((step, value, line, epoch))
+
+    def series(self, **traits: bool) -> dict[str, Series]:
+        found = {}
+        for name, rows in self._rows.items():
+            steps, values, lines, epochs = np.frombuffer(rows).reshape(-1, 4).T
+            found[name] = Series(
+                steps=steps.astype(np.int64),
+                values=values.copy(),
+                lines=lines.astype(np.int64),
+                epochs=epochs.astype(np.int64),
+                **traits,
+            )
+        return found
+
+
+def with_epoch_series(by_step: dict[str, Series], by_epoch: dict[str, Series]) -> dict[str, Series]:
+    """One table of both. The names do not depend on which series a log happens to have."""
+    if not by_step:
+        return by_epoch
+    marked = {f"{name} by epoch": replace(each, by_epoch=True) for name, each in by_epoch.items()}
+    return by_step | marked

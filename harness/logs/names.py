@@ -1,0 +1,114 @@
+"""What the name of a series tells about it."""
+
+import functools
+import re
+from collections.abc import Iterable, Sequence
+
+#: Names of the step, the likeliest first, as `key` writes them.
+STEP_NAMES = (
+    *("globalstep", "trainer/globalstep", "train/globalstep", "step", "steps", "train/step"),
+    *("trainstep", "trainingstep", "iteration", "iterations", "iter", "iternum", "itr", "it"),
+    *("trainingiteration", "numupdates", "update", "updates", "batch", "batchidx"),
+)
+EPOCH_NAMES = ("epoch", "epochs", "ep")
+#: Fields whose value says whose numbers the rest of the row holds.
+GROUP_NAMES = ("split", "phase", "mode", "stage", "rank", "globalrank")
+#: Fields that name the series, beside a field "value".
+TAG_NAMES = ("tag", "metric", "name", "key", "metricname", "series")
+
+
+Kind = re.Pattern[str]
+
+
+def _words(alternatives: str) -> Kind:
+    return re.compile(rf"(?<![a-z])(?:{alternatives})(?![a-z])")
+
+
+METRIC = _words(
+    r"[a-z]*loss(es)?|acc|accuracy|err|error|ppl|perplexity|nll|mse|mae|rmse|auc|f1|bleu|ssim"
+    r"|psnr|iou|precision|recall|reward|score|norm"
+)
+LOSS = _words(r"[a-z]*loss|nll|mse")
+RATE = _words(r"lrs?|learning ?rate")
+BATCH = _words(
+    r"(batch|data|inputs?|labels?|targets?|samples?|x|y)[ /]?[xy]? ?"
+    r"(mean|std|var|sum|median|min|max|hash|checksum|ids?|indices)|first (sample|label|index)"
+)
+GRADIENT = _words(r"grads?|gradients?|gnorm")
+MODEL = _words(r"weights?|bias|params?|bn|logits?|outputs?|preds?|activations?")
+SCALER = _words(r"(loss|grad|amp) scale|scaler")
+AVERAGE = _words(r"running|avg|average|smooth(ed)?|moving|ema")
+EVALUATION = _words(r"val|valid|validation|eval|evaluation|test|dev")
+
+_MEASUREMENTS = {
+    "memory": _words(r"mem|memory|v?ram|rss|[kmgt]i?b|bytes|allocated|reserved"),
+    "speed": _words(
+        r"speed|throughput|[a-z]*/s(ec)?|s/[a-z]+|per s(ec|econd)?|[fistuw]ps|mfu|t?flops"
+        r"|util|utili[sz]ation|[cg]pu (usage|percent|temp|temperature|power)"
+    ),
+    "time": _words(
+        r"(run|wall|date|step)?time|times|timing|timer|timestamp|ts|date|wall|clock|elapsed|eta|dt"
+        r"|duration|took|remaining|latency|ms|secs?|seconds?|minutes|hours|created"
+        r"|^(data|t)( #\d+)?$|\((s|min|h)\)"
+    ),
+}
+_BOOKKEEPING = _words(r"pid|hp metric|v num|total flos|since restore|^unnamed: 0|^index$")
+
+
+def key(name: str) -> str:
+    """Equal for names that differ only in letter case or spacing."""
+    return re.sub(r"[\s_-]+", "", name).casefold()
+
+
+@functools.lru_cache(maxsize=4096)
+def _spelled_out(name: str) -> str:
+    return re.sub(r"[\s_-]+|(?<=[a-z])(?=[A-Z][a-z])", " ", name).strip().casefold()
+
+
+def suggests(kind: Kind, name: str) -> bool:
+    return bool(kind.search(_spelled_out(name)))
+
+
+def first_named(wanted: Iterable[str], names: Iterable[str]) -> str | None:
+    """The one of `names` that comes earliest in `wanted`."""
+    # Weights & Biases has its own "_step" beside the user's "step".
+    known = {key(name): name for name in sorted(names, key=lambda name: name[:1] != "_")}
+    return next((known[each] for each in wanted if each in known), None)
+
+
+def is_counter(name: str) -> bool:
+    """Counters are compared, but their agreement says nothing of the training."""
+    return key(name.rpartition("/")[2]) in (*STEP_NAMES, *EPOCH_NAMES)
+
+
+def why_set_aside(name: str, others: Iterable[str]) -> str | None:
+    """Why two equal trainings may differ in this series."""
+    name = name.removesuffix(" by epoch")
+    if suggests(_BOOKKEEPING, name):
+        return "bookkeeping"
+    # Hugging Face's closing summary counts only the steps since the last restart.
+    if name.endswith("train_loss") and name.removesuffix("loss") + "runtime" in others:
+        return "bookkeeping"
+    kind = next((kind for kind, words in _MEASUREMENTS.items() if suggests(words, name)), None)
+    # "memory_loss" is a loss, and "loss_time" a time.
+    if kind and suggests(METRIC, name) and not re.search(r"(time|\))$", _spelled_out(name)):
+        return None
+    return kind
+
+
+def qualifiers(fields: Sequence[str]) -> tuple[tuple[str, ...], str | None]:
+    """The fields that say whose values a row holds, and the one that names its "value"."""
+    groups = tuple(field for field in fields if key(field) in GROUP_NAMES)
+    return groups, first_named(TAG_NAMES, fields) if first_named(["value"], fields) else None
+
+
+def qualifier(field: str, value: object) -> str:
+    """What a group puts before the names of its series: "val/", "rank1/"."""
+    text = f"{value:g}" if isinstance(value, float) else str(value).strip()
+    return f"{key(field) if text.isdigit() else ''}{text}/" if text else ""
+
+
+def listed(names: Sequence[str], most: int = 5) -> str:
+    """For a message: short, and without the control characters that a file may hold."""
+    shown = (name[:80] if name.isprintable() else repr(name[:80]) for name in names[:most])
+    return ", ".join(shown) + (f" and {len(names) - most:,} more" if len(names) > most else "")

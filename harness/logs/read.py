@@ -1,0 +1,89 @@
+"""Reads a file or a folder as a log, telling the format by the content."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from ..errors import UsageError
+from ..wording import counted
+from . import files
+from .formats import console, custom, events, records, table
+from .log import Cut, Log, Unreadable, joined
+
+
+def read_log(path: Path, label: str, pattern: re.Pattern[str] | None = None) -> Log:
+    parts = {}
+    current = path
+    try:
+        for current in files.logs_in(path) if path.is_dir() else [path]:
+            data = files.content(current)
+            # A writer that was killed at once leaves an empty file beside the others.
+            if data or current == path:
+                parts[current] = _parse(data, pattern)
+    except Unreadable as problem:
+        raise UsageError(f"{current} {problem}") from None
+    except FileNotFoundError:
+        raise UsageError(f"{current} does not exist. Check the path.") from None
+    except OSError as error:
+        raise UsageError(f"{current} cannot be read: {error.strerror}.") from None
+    if not any(part.series for part in parts.values()):
+        raise UsageError(f"{path} holds no values yet. Give a log with at least one step.")
+    return replace(parts.get(path) or _of_folder(path, parts), label=label)
+
+
+def _parse(data: bytes, pattern: re.Pattern[str] | None) -> Log:
+    if log := events.read(data):
+        return log
+    text = files.as_text(data)
+    if pattern:
+        log = custom.read(text, pattern)
+    else:
+        log = records.read(text) or table.read(text) or console.read(text)
+    if log is None:
+        raise Unreadable(
+            "has no step with a value: no column or key such as 'step', and no line such as "
+            "'step 10: loss 2.31'. Add the step, or describe the lines with --pattern."
+        )
+    if log.has_lines and not text.endswith("\n"):
+        digits = re.search(r"[-+]?[\d.,]*\d[.,]?([eE][-+]?\d*)?$", text[-40:])
+        _allow_for_cut(log, Cut(text.count("\n") + 1, digits[0] if digits else ""))
+    return log
+
+
+def _allow_for_cut(log: Log, cut: Cut) -> None:
+    log.cut = cut
+    for name, series in list(log.series.items()):
+        if len(series) < 2 or series.lines[-1] != cut.line:
+            continue
+        # Where the step ends the line, the rest of 1234 is 12.
+        if cut.number == str(series.steps[-1]) and series.steps[-1] < series.steps[-2]:
+            log.series[name] = series[:-1]
+
+
+def _of_folder(folder: Path, parts: dict[Path, Log]) -> Log:
+    """A restart writes a new file beside the old one, or for Lightning a new version folder."""
+    last = list(parts.values())[-1]
+    prefixes = {
+        path: "".join(
+            f"{name}/"
+            for name in path.parent.relative_to(folder).parts
+            if not re.fullmatch(r"version_\d+", name)
+        )
+        for path in parts
+    }
+    # Subfolders such as train/ and val/ tell series apart. A lone one is the run's own name.
+    if len(set(prefixes.values())) == 1:
+        prefixes = dict.fromkeys(parts, "")
+    series = [
+        {prefixes[path] + name: each for name, each in part.series.items()}
+        for path, part in parts.items()
+    ]
+    first = next(iter(parts)).relative_to(folder)
+    more = f" and {counted(len(parts) - 1, 'more file')}, as one log" if len(parts) > 1 else ""
+    return replace(
+        last,
+        series=joined(series),
+        has_lines=False,
+        unread={name: why for part in parts.values() for name, why in part.unread.items()},
+        notes=[f"read {first}{more}", *(note for part in parts.values() for note in part.notes)],
+    )

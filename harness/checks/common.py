@@ -10,6 +10,9 @@ from ..compare.group import Comparison
 from ..diagnose.causes import FIXES
 from ..errors import NoVerdict, UsageError
 from ..launch.run import Run
+from ..picture import Picture
+from ..report.listening import announce, muted
+from ..trace.reader import Trace
 from ..training import Training
 from ..verdict import Cause, Verdict
 from ..wording import counted
@@ -22,7 +25,7 @@ MAX_RUNS = 30
 def check(
     name: str, *, trainings: bool = True
 ) -> Callable[[Callable[P, Verdict]], Callable[P, Verdict]]:
-    """Names the verdict, and makes a lack of evidence `inconclusive`.
+    """Names and announces the verdict, and makes a lack of evidence `inconclusive`.
 
     `trainings` says that the check takes nothing but a Training first.
     """
@@ -33,18 +36,36 @@ def check(
             if trainings and args and not isinstance(args[0], Training):
                 raise UsageError(f"{function.__name__} takes a harness.Training, not {args[0]!r}.")
             try:
-                verdict = replace(function(*args, **kwargs), check=name)
+                with muted():
+                    verdict = replace(function(*args, **kwargs), check=name)
             except NoVerdict as reason:
                 verdict = Verdict(check=name, verdict="inconclusive", summary=str(reason))
             declared = [each for each in (*args, *kwargs.values()) if isinstance(each, Training)]
             if any(training.deterministic for training in declared):
                 note = "torch's deterministic algorithms were turned on for these runs"
                 verdict = replace(verdict, notes=(*verdict.notes, note))
+            if verdict.runs and not verdict.picture:
+                traces = [run.trace for run in verdict.runs]
+                verdict = replace(verdict, picture=curves_of(traces, verdict.first_step))
+            announce(verdict)
             return verdict
 
         return checked
 
     return decorate
+
+
+def curves_of(
+    traces: Sequence[Trace], fault: int | None = None, metric: str = ""
+) -> Callable[[], Picture]:
+    """For a verdict that compares nothing. `fault` is a step to mark, and `metric` comes first."""
+
+    def picture() -> Picture:
+        from ..compare.picture import of_traces
+
+        return of_traces(traces, fault, metric)
+
+    return picture
 
 
 def allowed(allow: Collection[str] | str, possible: Collection[str]) -> list[str]:
@@ -66,7 +87,14 @@ def judged(
     notes: Sequence[str] = (),
     metrics: tuple[str, ...] = (),
     allow: Sequence[str] = (),
+    crash: int | None = None,
 ) -> Verdict:
+    def picture() -> Picture:
+        # NumPy is imported only if a page is wanted.
+        from ..compare.picture import of_comparison
+
+        return of_comparison(comparison, crash)
+
     difference, steps = comparison.difference, comparison.steps
     if not steps:
         raise NoVerdict("the two runs have no step in common")
@@ -92,6 +120,7 @@ def judged(
         difference=difference,
         causes=tuple(causes),
         margin=margin,
+        picture=picture if comparison.sides else None,
         runs=runs,
         differing_metrics=() if difference or rounding else metrics,
         notes=(*notes, *([f"allowed, and taken out: {', '.join(allow)}"] if allow else [])),

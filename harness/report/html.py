@@ -1,0 +1,40 @@
+"""A verdict as a page: what was found in words, then its pictures."""
+
+import json
+from pathlib import Path
+
+from markupsafe import Markup
+
+from ..verdict import Verdict
+from .frame import fill
+
+_MOST_DETAIL_CHARACTERS = 20_000
+
+
+def write_page(verdict: Verdict, path: Path) -> None:
+    """One file that needs no other, no network and no script."""
+    path.write_text(fill("page.html", verdict=verdict, body=section(verdict)), encoding="utf-8")
+
+
+def section(verdict: Verdict, *, brief: bool = False) -> Markup:
+    """All that follows the headline. `brief` draws less, for a page of many verdicts."""
+    details = verdict.to_json()["details"]
+    text = json.dumps(details, indent=2, ensure_ascii=False) if details else ""
+    if len(text) > _MOST_DETAIL_CHARACTERS:
+        text = f"{text[:_MOST_DETAIL_CHARACTERS]}\n… The rest is in the verdict's JSON."
+    return fill("verdict.html", verdict=verdict, pictures=_pictures(verdict, brief), details=text)
+
+
+def _pictures(verdict: Verdict, brief: bool) -> Markup | str:
+    if not verdict.picture:
+        return ""
+    from .charts import bars, charts
+
+    try:
+        picture = verdict.picture()
+        named = verdict.difference.name if verdict.difference else ""
+        drawn = list(charts(picture, named, brief=brief))
+        return fill("pictures.html", picture=picture, charts=drawn, bars=bars(picture.bars))
+    except Exception as error:
+        # The verdict may have taken hours, and stands without them.
+        return Markup('<p class="undrawn">The pictures could not be drawn: {!r}</p>').format(error)

@@ -1,0 +1,39 @@
+"""The verdicts of a pytest run as a Markdown table, as for GitHub's step summary."""
+
+import re
+
+from ..wording import first_of
+from .entries import Entry, Session
+from .text import printable
+
+_SIGNS = {"pass": "✅", "fail": "❌", "inconclusive": "⚠️"}
+_LONGEST_CELL = 300
+_MOST_NAMES = 20
+
+
+def render(session: Session) -> str:
+    # The empty line ends whatever an earlier writer left open in the file.
+    lines = ["", "### training-harness", "", session.overview, ""]
+    if session.entries:
+        lines += ["| Verdict | Check | Summary | Causes | Test |", "| --- " * 5 + "|"]
+        lines += [*map(_row, session.entries), ""]
+    if failures := session.other_failures:
+        lines += ["Failed without a verdict:", ""]
+        lines += [f"- {escaped(test)}" for test in failures[:_MOST_NAMES]]
+        lines += [f"- and {len(failures) - _MOST_NAMES:,} more"] * (len(failures) > _MOST_NAMES)
+    return "\n".join(lines).rstrip() + "\n"
+
+
+def escaped(text: str) -> str:
+    """On one line, and with nothing that Markdown or GitHub would take for markup."""
+    text = " ".join(printable(text).split())
+    text = text if len(text) <= _LONGEST_CELL else f"{text[:_LONGEST_CELL]}…"
+    return re.sub(r"[\\`*_\[\]<>|~$&#@]", r"\\\g<0>", text)
+
+
+def _row(entry: Entry) -> str:
+    tests = sorted(entry["tests"].items(), key=lambda each: each[1] != "failed")
+    names = [f"{test} ({outcome})" for test, outcome in tests] or ["outside any test"]
+    cells = (entry["check"], entry["summary"], entry["causes"], first_of(names))
+    word = entry["verdict"]
+    return f"| {_SIGNS[word]} {word} | {' | '.join(map(escaped, cells))} |"

@@ -37,4 +37,4 @@ def _pictures(verdict: Verdict, brief: bool) -> Markup | str:
         return fill("pictures.html", picture=picture, charts=drawn, bars=bars(picture.bars))
     except Exception as error:
         # The verdict may have taken hours, and stands without them.
-        return Markup('<p class="undrawn">The pictures could not be drawn: {!r}</p>').format(error)
+        return Markup('<p class="muted">The pictures could not be drawn: {!r}</p>').format(error)

@@ -12,12 +12,12 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator
 
 from ..picture import Curve
-from .figures import BLUE, GREEN, GREY, LIGHT, ORANGE, PURPLE, label, to_html
+from .figures import GREEN, GREY, LIGHT, PURPLE, label, to_html
 from .thinning import Array, bin_starts, ordered, peaks, thinned, within
 from .timeline import Timeline
 
 #: Colour and width. The first side shows on both edges of the second where they are equal.
-SIDES = ((BLUE, 3.5), (ORANGE, 1.4))
+SIDES = (("#74b3f5", 3.8), ("#c2410c", 1.3))
 MOST_DISTANCES = 6
 
 # Not the colours of the sides, since each of these lines is about both.

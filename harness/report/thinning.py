@@ -26,8 +26,8 @@ def within(steps: Array, low: float, high: float) -> slice:
 
 def bin_starts(steps: Array, bins: int) -> NDArray[np.intp]:
     """Where each of at most `bins` equal stretches of the rising `steps` begins."""
-    if len(steps) <= bins:
-        return np.arange(len(steps))
+    if not len(steps):
+        return np.arange(0)
     edges = np.linspace(steps[0], steps[-1], bins, endpoint=False)
     return np.unique(np.searchsorted(steps, edges))
 

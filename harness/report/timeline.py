@@ -8,7 +8,7 @@ from matplotlib.transforms import offset_copy
 
 from ..picture import Picture
 from .figures import GREEN, GREY, INK, RED, WIDTH, label
-from .thinning import bin_starts, within
+from .thinning import Array, bin_starts, within
 
 FIRST_DIFFERENCE = "first difference"
 
@@ -16,7 +16,7 @@ FIRST_DIFFERENCE = "first difference"
 LEFT, RIGHT = 66, 740
 _CLOSE_UP_WIDTH, _GAP = 200, 66
 _AXIS_HEIGHT, _LANE_HEIGHT = 40, 14
-# With more points than this, single steps cannot be told apart.
+# With more points than this to a panel's width, single steps cannot be told apart.
 _CROWDED = 150
 _BEFORE, _AFTER = 10, 30
 _MOST_LINES, _MOST_MARKERS = 6, 120
@@ -31,15 +31,14 @@ class Timeline:
         series = [each.steps for sides in picture.curves.values() for each in sides]
         series += [each.steps for each in picture.distances.values()]
         series += [picture.map.steps] if picture.map else []
-        steps = np.unique(np.concatenate([*series, *self.marks.values(), []]))
+        steps = np.unique(np.concatenate([*series, []]))
+        every = np.concatenate([steps, *self.marks.values()])
         #: The steps that each panel spans: all of them, and perhaps a close-up.
-        self.spans = [(steps[0], steps[-1])] if len(steps) else []
+        self.spans = [(every.min(), every.max())] if len(every) else []
         notable = [*self.marks.get(FIRST_DIFFERENCE, ()), *self.marks.get("crash", ())]
         notable += [each.steps[0] for each in picture.envelopes.values() if len(each.steps)]
-        if notable and len(steps) > _CROWDED:
-            at = int(np.searchsorted(steps, notable[0]))
-            near = steps[max(0, at - _BEFORE) : at + _AFTER]
-            self.spans.append((near[0], near[-1]))
+        if notable and len(steps) > 2:
+            self.spans += _close_up(steps, notable[0])
 
     def height(self, panel: float) -> float:
         """That of a figure whose panels are `panel` pixels high."""
@@ -70,7 +69,7 @@ class Timeline:
         # Each kind has a lane of its own, since they tend to lie within a few steps.
         for lane, (name, steps) in enumerate(reversed(self.marks.items())):
             colour, dashes = _MARK_STYLES.get(name, (GREY, ":"))
-            rise = 7 + _LANE_HEIGHT * lane
+            rise, layer = 7 + _LANE_HEIGHT * lane, 1.9 - lane / 100
             for axes, span in zip(panels, self.spans, strict=True):
                 shown = steps[within(steps, *span)]
                 shown = shown[bin_starts(shown, _MOST_MARKERS)]
@@ -78,7 +77,7 @@ class Timeline:
                 ones = np.ones(len(shown))
                 axes.plot(shown, ones, "v", color=colour, ms=5, transform=place, clip_on=False)
                 for step in shown if len(steps) <= _MOST_LINES else ():
-                    axes.axvline(step, color=colour, linestyle=dashes, linewidth=1, zorder=1.8)
+                    axes.axvline(step, color=colour, linestyle=dashes, linewidth=1, zorder=layer)
             text, at, side = f"{name}, {len(steps):,} times", axes.get_xlim()[1], 1
             if len(steps) == 1:
                 text, axes, at = f"{name} {steps[0]:,.0f}", panels[0], steps[0]
@@ -86,3 +85,13 @@ class Timeline:
             place = offset_copy(axes.get_xaxis_transform(), figure, 7 * side, rise, "points")
             align = "left" if side > 0 else "right"
             axes.text(at, 1, label(text, 34), color=colour, transform=place, ha=align, va="center")
+
+
+def _close_up(steps: Array, focus: float) -> list[tuple[float, float]]:
+    """The span around `focus`, if the points there are too close to be told apart otherwise."""
+    at = int(np.searchsorted(steps, focus).clip(1, len(steps) - 1))
+    gap = np.median(np.diff(steps[at - 1 : at + 3]))
+    near = steps[within(steps, focus - _BEFORE * gap, focus + _AFTER * gap)]
+    if len(near) < 2 or _CROWDED * gap >= steps[-1] - steps[0]:
+        return []
+    return [(min(near[0], focus), max(near[-1], focus))]

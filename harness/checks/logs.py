@@ -39,7 +39,11 @@ def compare_logs(
 
     suggested = hints(comparison)
     restart = bool(comparison.resumed_at)
-    causes = [cause(hint.cause, hint.text, restart=restart) for hint in suggested if hint.cause]
+    causes = [
+        cause(hint.cause, hint.text, fix=hint.fix, restart=restart)
+        for hint in suggested
+        if hint.cause
+    ]
     if not comparison.differing and any(lack.at_end for lack in comparison.lacks):
         detail = "the runs end at different steps, unless one log is not complete yet"
         causes.append(cause("step-count", detail, restart=restart))

@@ -72,7 +72,12 @@ def split_habitual_doubles(logs: Sequence[Log]) -> None:
     """A script may write one name twice in a step. The second value is a series of its own."""
     for name in dict.fromkeys(name for log in logs for name in log.series):
         holders = [log for log in logs if name in log.series]
-        if not _is_habit([_doubled_steps(log.series[name]) for log in holders]):
+        doubled = [_doubled_steps(log.series[name]) for log in holders]
+        if names.is_counter(name) and any(map(len, doubled)):
+            for log in holders:
+                log.series[name] = log.series[name][_turns(log.series[name].steps) == 0]
+            continue
+        if not _is_habit(doubled):
             continue
         for log in holders:
             series = log.series[name]

@@ -52,13 +52,17 @@ class Pair:
     def trend(self) -> str | None:
         """Compares the first and the last quarter of the points from the first difference on."""
         distances = self.distances()[self.onset :]
-        if not self.differing or len(distances) < 4:
+        if not self.differing or len(distances) < 8:
             return None
         if self.differing == 1:
             return "isolated"
         quarter = len(distances) // 4
-        early, late = distances[:quarter].mean(), distances[-quarter:].mean()
-        return "fading" if late < early / 3 else "growing" if late > early * 3 else "steady"
+        early, late = distances[:quarter], distances[-quarter:]
+        for trend, small, large in (("fading", late, early), ("growing", early, late)):
+            # The mean of a few noisy points can triple by chance.
+            if 3 * small.mean() < large.mean() and (quarter >= 5 or small.max() < large.min()):
+                return trend
+        return "steady"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -15,6 +15,8 @@ class Hint(NamedTuple):
     text: str
     #: Only where the pattern leaves little else.
     cause: str | None = None
+    #: Where the cause's usual fix claims more than a log shows.
+    fix: str | None = None
 
 
 def hints(comparison: Comparison) -> list[Hint]:
@@ -118,8 +120,9 @@ def _batches(comparison: Comparison) -> Hint | None:
         return None
     text = f"batch statistics differ from the first difference on ({_list(pairs)})"
     return Hint(
-        f"{text}:\nother samples arrive, through the loader's position or its shuffle's seed",
+        f"{text}:\nother samples arrive",
         "data",
+        "seed both runs alike; at a restart, restore the generators and the loader's position",
     )
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from .. import names
-from ..log import NO_EPOCH, Collector, Log, with_epoch_series
+from ..log import NO_EPOCH, Collector, Log, Unreadable, is_step, with_epoch_series
 from . import bars, phrases
 from .text import TORN, displayed_lines
 
@@ -45,11 +45,18 @@ class _Reader:
             self.epoch = phrase.epoch
         if phrase.step is not None:
             if phrase.values:
+                if phrase.epoch is not None:
+                    self.by_step.add("epoch", phrase.step, phrase.epoch, line, self.epoch)
                 self.step, self.prints_steps = phrase.step, True
                 self.log.epoch_length = max(self.log.epoch_length, phrase.total)
             for name, value in phrase.values:
                 self.by_step.add(name, phrase.step, value, line, self.epoch)
         elif phrase.epoch is not None and not self._counts_by_bar():
+            if phrase.values and not is_step(phrase.epoch):
+                raise Unreadable(
+                    f"has epoch {phrase.epoch:g} and no step in line {line}. Log the step too; "
+                    "from Hugging Face's Trainer, give trainer_state.json."
+                )
             for name, value in phrase.values:
                 self.by_epoch.add(name, phrase.epoch, value, line)
         elif any(names.suggests(names.METRIC, name) for name, _ in phrase.values):
@@ -81,7 +88,7 @@ class _Reader:
             elif self.epoch != NO_EPOCH:
                 self.by_epoch.add(name, self.epoch, value, line)
             else:
-                self.log.unread[name] = "no step"
+                self.log.unread[f"{name} before the first step"] = "no step"
 
     def finish(self) -> Log:
         self._settle()

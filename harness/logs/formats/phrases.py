@@ -10,7 +10,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from .. import names
-from ..log import is_step
+from ..log import MAX_STEP, is_step
 
 _CLOCK = r"\d{1,4}[-/.]\d\d?[-/.]\d{2,4}(?:T[\d:.+Z-]++)?|\d++:\d\d(?::\d\d)?(?:[.,]\d++)?(?![\d.])"
 _NUMBER = (
@@ -24,6 +24,7 @@ _SPLIT = re.compile(
 )
 #: The text that stands before a number, then the three groups.
 _STRIDE = 4
+_DATE_OR_TIME, _WHOLE, _FRACTION, _OUT_OF = range(4)
 _WRAPPER = re.compile(r"(tensor|array|np\.float\d+)\(\[?$|(grad_fn|device|dtype)=\S*")
 _NAME = re.compile(r"(?:[^\W\d][\w./@-]* ){0,3}[^\W\d][\w./@-]*(?: ?\([\w/%]+\))?$")
 _PHASE = re.compile(
@@ -56,15 +57,13 @@ class _Template(NamedTuple):
 def parse(line: str) -> Phrase:
     parts = _SPLIT.split(line)
     numbers, totals = parts[1::_STRIDE], parts[2::_STRIDE]
-    shape = tuple(
-        2 if total else bool(number) for number, total in zip(numbers, totals, strict=True)
-    )
+    shape = tuple(map(_shape, numbers, totals))
     template = _template(tuple(parts[::_STRIDE]), tuple(parts[3::_STRIDE]), shape)
     found = [float(number.replace(",", "")) if number else 0.0 for number in numbers]
-    step, epoch = (
-        found[index] if index is not None and is_step(found[index]) else None
-        for index in (template.step, template.epoch)
-    )
+    step = None if template.step is None else found[template.step]
+    step = step if step is not None and is_step(step) else None
+    epoch = None if template.epoch is None else found[template.epoch]
+    epoch = epoch if epoch is not None and abs(epoch) < MAX_STEP else None
     total = totals[template.step] if template.step is not None else None
     prefix = "" if template.rank is None else f"rank{found[template.rank]:g}/"
     values = [(prefix + name, found[index]) for index, name in template.values]
@@ -73,12 +72,19 @@ def parse(line: str) -> Phrase:
     )
 
 
+def _shape(number: str | None, total: str | None) -> int:
+    if not number:
+        return _DATE_OR_TIME
+    return _OUT_OF if total else _WHOLE if number.isdigit() else _FRACTION
+
+
 @functools.lru_cache(maxsize=4096)
 def _template(
     labels: tuple[str, ...], units: tuple[str | None, ...], shape: tuple[int, ...]
 ) -> _Template:
-    """`shape` has 0 for a date or a time of day, 1 for a number, and 2 for "10/938"."""
-    named = {index: _name(labels[index]) for index, kind in enumerate(shape) if kind}
+    named = {
+        index: _name(labels[index]) for index, kind in enumerate(shape) if kind != _DATE_OR_TIME
+    }
     counters = {index: name for index, name in named.items() if not units[index]}
     step, epoch = _counter(counters, names.STEP_NAMES), _counter(counters, names.EPOCH_NAMES)
     if step is None:
@@ -98,7 +104,8 @@ def _template(
             last = ""
             continue
         # Loggers put source lines and process ids before the message.
-        if index < marker and not (labels[index].endswith("=") or _is_measure(name)):
+        assigned = re.search(r"(=|['\"]: ?['\"]?)$", labels[index][-4:])
+        if index < marker and shape[index] == _WHOLE and not (assigned or _is_measure(name)):
             continue
         if units[index]:
             name = f"{name} ({units[index]})".lstrip()
@@ -155,7 +162,7 @@ def _unnamed_step(
                 and labels[index - 1].rstrip().endswith("[")
             ):
                 return index, index - 1
-        if shape[index] == 2:
+        if shape[index] == _OUT_OF:
             paired = epoch is None and labels[index + 1].strip() == "][" and index + 1 in named
             return (index + 1, index) if paired else (index, epoch)
     return None, epoch

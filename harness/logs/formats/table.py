@@ -133,7 +133,9 @@ def _arrow_table(body: str, width: int, delimiter: str) -> pa.Table:
     return pyarrow.csv.read_csv(
         pa.py_buffer(body.encode() or b"\n"),
         pyarrow.csv.ReadOptions(column_names=numbered, use_threads=False, block_size=2**24),
-        pyarrow.csv.ParseOptions(delimiter, ignore_empty_lines=False, newlines_in_values=True),
+        pyarrow.csv.ParseOptions(
+            delimiter=delimiter, ignore_empty_lines=False, newlines_in_values=True
+        ),
         pyarrow.csv.ConvertOptions(
             column_types=dict.fromkeys(numbered, pa.string()),
             null_values=[""],

@@ -12,7 +12,7 @@ from ..picture import Curve, Map, Picture
 from ..wording import counted
 from .lines import MOST_DISTANCES, SIDES, draw_curves, draw_distances
 from .spread import MOST_ROWS, draw_map, origin
-from .timeline import Timeline
+from .timeline import FIRST_DIFFERENCE, Timeline
 
 _MOST_CURVES = 5
 
@@ -89,7 +89,7 @@ def _distances(
     if shown.keys() & envelopes.keys():
         caption += " A line is judged where it has an envelope, the dashed line of its colour."
     if len(shown) < len(distances):
-        caption += f" {len(shown)} of {len(distances):,} series are drawn."
+        caption += f" Only {len(shown)} series are drawn."
     return Chart("Distance between the runs", caption, draw_distances(shown, envelopes, timeline))
 
 
@@ -99,9 +99,10 @@ def _map(grid: Map, timeline: Timeline, named: str) -> Chart:
         caption += " Neighbours share a band, which shows the largest of their distances."
     if start := origin(grid, timeline, named):
         others = f" and {start.rows - 1:,} more" if start.rows > 1 else ""
-        caption = f"It starts at step {start.step:,}, in {grid.names[start.row]}{others}. {caption}"
+        verb = "starts" if start.step == timeline.marks[FIRST_DIFFERENCE][0] else "shows here"
+        caption = f"It {verb} at step {start.step:,}, in {grid.names[start.row]}{others}. {caption}"
     elif not _differs(grid.distances):
-        caption = f"Nowhere in these {caption}"
+        caption = f"No difference in {caption}"
     return Chart("Where they differ", caption, draw_map(grid, timeline, start))
 
 

@@ -30,6 +30,7 @@ _STYLE = {
     "axes.spines.right": False,
     "axes.axisbelow": True,
     "axes.titlesize": 12,
+    "axes.formatter.offset_threshold": 6,
     "grid.color": LIGHT,
     "xtick.color": GREY,
     "ytick.color": GREY,

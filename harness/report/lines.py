@@ -128,7 +128,8 @@ def _flag(axes: Axes, steps: Array, colour: str, width: float) -> None:
     if len(steps):
         steps = steps[bin_starts(steps, _FEW_POINTS)]
         place = axes.get_xaxis_transform()
-        axes.plot(steps, np.full(len(steps), 0.96), "x", color=colour, mew=width, transform=place)
+        top = np.full(len(steps), 0.96)
+        axes.plot(steps, top, "x", color=colour, ms=5 + width, mew=(1 + width) / 2, transform=place)
 
 
 def _value_axis(axes: Axes, values: Array) -> None:

@@ -20,7 +20,12 @@ _AXIS_HEIGHT, _LANE_HEIGHT = 40, 14
 _CROWDED = 150
 _BEFORE, _AFTER = 10, 30
 _MOST_LINES, _MOST_MARKERS = 6, 120
-_MARK_STYLES = {"checkpoint": (GREEN, "--"), "crash": (INK, ":"), FIRST_DIFFERENCE: (RED, "-")}
+_MARK_STYLES = {
+    "checkpoint": (GREEN, "--"),
+    "crash": (INK, ":"),
+    FIRST_DIFFERENCE: (RED, "-"),
+    "first fault": (RED, "-"),
+}
 
 
 class Timeline:
@@ -81,7 +86,7 @@ class Timeline:
             text, at, side = f"{name}, {len(steps):,} times", axes.get_xlim()[1], 1
             if len(steps) == 1:
                 text, axes, at = f"{name} {steps[0]:,.0f}", panels[0], steps[0]
-                side = -1 if at > np.mean(axes.get_xlim()) else 1
+                side = -1 if at > np.quantile(axes.get_xlim(), 0.6) else 1
             place = offset_copy(axes.get_xaxis_transform(), figure, 7 * side, rise, "points")
             align = "left" if side > 0 else "right"
             axes.text(at, 1, label(text, 34), color=colour, transform=place, ha=align, va="center")

@@ -1,0 +1,1 @@
+"""Reads checkpoints without running their code, or importing torch, and compares them."""

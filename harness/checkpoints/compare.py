@@ -1,0 +1,84 @@
+"""Compares two checkpoints entry by entry."""
+
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ..errors import NoVerdict, UsageError
+from . import names
+from .arrays import Array
+from .entries import EMPTY, Entries
+from .read import read
+from .values import Gap, Tolerance, gap, shown
+
+
+@dataclass
+class Findings:
+    #: Every entry that was compared, and how it differs if it does.
+    compared: dict[str, Gap | None] = field(default_factory=dict)
+    tensors: int = 0
+    only_in_a: list[str] = field(default_factory=list)
+    only_in_b: list[str] = field(default_factory=list)
+    #: Folders and times that differ.
+    set_aside: list[str] = field(default_factory=list)
+    #: How many entries `only` and `ignore` left out.
+    left_out: int = 0
+    #: The entries that the second checkpoint has under another name.
+    renamed: dict[str, str] = field(default_factory=dict)
+    unread: list[str] = field(default_factory=list)
+
+    @property
+    def gaps(self) -> dict[str, Gap]:
+        return {name: found for name, found in self.compared.items() if found}
+
+
+def compare(
+    a: Path, b: Path, tolerance: Tolerance, only: Sequence[str], ignore: Sequence[str]
+) -> Findings:
+    with tempfile.TemporaryDirectory(prefix="harness-") as scratch:
+        ours, theirs = read(a, Path(scratch)), read(b, Path(scratch))
+        found = _compare(ours.entries, theirs.entries, tolerance, only, ignore)
+    found.unread = sorted({*ours.unread, *theirs.unread})
+    return found
+
+
+def _compare(
+    a: Entries, b: Entries, tolerance: Tolerance, only: Sequence[str], ignore: Sequence[str]
+) -> Findings:
+    def wanted(*aliases: str) -> bool:
+        def any_of(patterns: Sequence[str]) -> bool:
+            return any(names.matches(name, pattern) for name in aliases for pattern in patterns)
+
+        return (not only or any_of(only)) and not any_of(ignore)
+
+    examples = " against ".join(shown(next(iter(side), "nothing")) for side in (a, b))
+    for pattern in only:
+        if not any(names.matches(name, pattern) for name in (*a, *b)):
+            raise UsageError(f"--only {pattern!r} matches no entry. The first are {examples}.")
+    pairs = (
+        names.paired(a, b)
+        or names.nested(a, b, wanted)
+        or {ours: theirs for theirs, ours in names.nested(b, a, wanted).items()}
+    )
+    if not pairs:
+        raise NoVerdict(f"the checkpoints have no entry in common. The first are {examples}")
+    found = Findings()
+    for name, other in pairs.items():
+        if not wanted(name, other):
+            found.left_out += 1
+            continue
+        difference = gap(a[name], b[other], tolerance)
+        if difference and name not in only and names.is_incidental(name, a[name]):
+            found.set_aside.append(name)
+        elif difference or a[name] != EMPTY:
+            found.compared[name] = difference
+            found.tensors += isinstance(a[name], Array)
+            found.renamed |= {name: other} if name != other else {}
+    sides = (a, pairs.keys(), found.only_in_a), (b, set(pairs.values()), found.only_in_b)
+    for entries, taken, lone in sides:
+        # An empty container is no entry to miss: some formats drop it, and a full one has others.
+        rest = [name for name, value in entries.items() if name not in taken and value != EMPTY]
+        lone += filter(wanted, rest)
+        found.left_out += len(rest) - len(lone)
+    return found

@@ -1,0 +1,71 @@
+"""Which entries of two checkpoints belong together, and which of them the user means."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable
+from fnmatch import fnmatchcase
+from typing import Any
+
+from .arrays import Array
+
+_WRAPPERS = re.compile(
+    r"(?<![^./])(?:module|_orig_mod|_fsdp_wrapped_module|_checkpoint_wrapped_module)\."
+)
+#: Where and when a run took place, as Lightning, Hugging Face and many scripts store it.
+_INCIDENTAL = re.compile(
+    r"(?:^|[./])(?:dirpath|(?:best|kth_best|last)_model_path|run_name"
+    r"|(?:out|output|log|logging|save|checkpoint|ckpt)_?dir"
+    r"|timestamp|date|saved_at|wall_time|elapsed(?:_time)?|time_elapsed(?:\.\w+)?)$"
+)
+
+
+def paired(a: Collection[str], b: Collection[str]) -> dict[str, str]:
+    """For each name in `a`, its counterpart in `b`, which may have been saved from a wrapper."""
+    ours, theirs = _by_bare_name(a), _by_bare_name(b)
+    pairs = {name: name for name in a if name in b}
+    for bare, names in ours.items():
+        others = theirs.get(bare, [])
+        # A model may have a part called `module` too, so the order of lengths decides.
+        if len(names) == len(others) and set(names) != set(others):
+            pairs |= zip(sorted(names, key=len), sorted(others, key=len), strict=True)
+    return pairs
+
+
+def nested(
+    inner: Collection[str], outer: Collection[str], wanted: Callable[[str], bool]
+) -> dict[str, str]:
+    """Pairs bare weights with the first part of a fuller checkpoint that has all their names."""
+    full = {_bare(name): name for name in outer}
+    first = _bare(next(iter(inner), ""))
+    for bare, name in full.items():
+        if bare.endswith((f".{first}", f"/{first}")) and wanted(name):
+            prefix = bare.removesuffix(first)
+            if all(prefix + _bare(each) in full for each in inner):
+                return {each: full[prefix + _bare(each)] for each in inner}
+    return {}
+
+
+def matches(name: str, pattern: str) -> bool:
+    """A pattern is a name or a glob, and takes in all that lies under what it matches."""
+    return any(
+        each.startswith((f"{pattern}.", f"{pattern}/"))
+        or each == pattern
+        or fnmatchcase(each, pattern)
+        or fnmatchcase(each, f"{pattern}[./]*")
+        for each in (name, _bare(name))
+    )
+
+
+def is_incidental(name: str, value: Any) -> bool:
+    return not isinstance(value, Array) and bool(_INCIDENTAL.search(name))
+
+
+def _bare(name: str) -> str:
+    return _WRAPPERS.sub("", name)
+
+
+def _by_bare_name(names: Iterable[str]) -> dict[str, list[str]]:
+    found = defaultdict(list)
+    for name in names:
+        found[_bare(name)].append(name)
+    return found

@@ -1,0 +1,93 @@
+"""Opens a checkpoint, be it a file or a folder."""
+
+import gzip
+import json
+import re
+import shutil
+import tempfile
+import zipfile
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ..errors import UsageError
+from ..trace.files import DISTRIBUTED_INDEX
+from . import pickles
+from .distributed import read_distributed
+from .entries import Entries, flatten
+from .formats import format_of, is_gzip, is_unfinished
+from .safetensors import read_safetensors
+from .spans import Span
+
+#: How a model is cut into files is no part of it, so these lend their entries no prefix.
+_UNNAMED = re.compile(r"\.metadata|(pytorch_)?model\.(safetensors|bin)|.*-\d+-of-\d+\.\w+")
+
+
+@dataclass
+class Contents:
+    entries: Entries = field(default_factory=dict)
+    #: The files in its folder that are not checkpoints.
+    unread: list[str] = field(default_factory=list)
+
+
+def read(path: Path, scratch: Path) -> Contents:
+    """Tensors stay on disk. Those of a gzipped file go to `scratch`."""
+    if not path.is_dir():
+        return Contents(_read_file(path, scratch))
+    if is_unfinished(path):
+        raise UsageError(
+            f"{path} has no {DISTRIBUTED_INDEX}, which a distributed save writes last. Name a "
+            "checkpoint that was finished, and copy its hidden files too."
+        )
+    found = Contents()
+    for file in sorted(path.iterdir()):
+        if file.is_dir():
+            inner = read(file, scratch)
+            found.entries |= {f"{file.name}/{name}": v for name, v in inner.entries.items()}
+            found.unread += [f"{file.name}/{name}" for name in inner.unread]
+        elif file.name.endswith(".index.json"):
+            _require_shards(file)
+        elif file.suffix == ".distcp":
+            continue
+        elif format_of(file) or file.suffix in (".pt", ".pth", ".ckpt", ".safetensors"):
+            entries = _read_file(file, scratch)
+            is_bare = _UNNAMED.fullmatch(file.name) and found.entries.keys().isdisjoint(entries)
+            prefix = "" if is_bare else f"{file.name}/"
+            found.entries |= {prefix + name: value for name, value in entries.items()}
+        else:
+            found.unread.append(file.name)
+    return found
+
+
+def _read_file(path: Path, scratch: Path) -> Entries:
+    try:
+        if path.name == DISTRIBUTED_INDEX:
+            return read_distributed(path)
+        kind = format_of(path)
+        if kind is None:
+            raise ValueError("it does not begin as one")
+        span = Span.of(_unpacked(path, scratch) if is_gzip(path) else path)
+        return read_safetensors(span) if kind == "safetensors" else flatten(pickles.load(span))
+    except (zipfile.BadZipFile, EOFError):
+        reason = "it is cut off or damaged"
+    # A damaged pickle can raise nearly anything.
+    except Exception as error:
+        reason = str(error) if type(error) is ValueError else repr(error)
+    raise UsageError(
+        f"{path} cannot be read as a checkpoint: {' '.join(reason.split())[:200]}. Name a whole "
+        "file from torch.save, safetensors or torch.distributed.checkpoint."
+    )
+
+
+def _unpacked(path: Path, scratch: Path) -> Path:
+    with gzip.open(path) as packed, tempfile.NamedTemporaryFile(dir=scratch, delete=False) as file:
+        shutil.copyfileobj(packed, file)
+    return Path(file.name)
+
+
+def _require_shards(index: Path) -> None:
+    try:
+        names = set(json.loads(index.read_bytes())["weight_map"].values())
+    except (ValueError, LookupError, TypeError, AttributeError):
+        raise UsageError(f"{index} lists no shards. Copy the checkpoint again.") from None
+    if missing := sorted(str(name) for name in names if not (index.parent / str(name)).is_file()):
+        raise UsageError(f"{index.parent} lacks {missing[0]}. Copy the whole checkpoint.")

@@ -1,23 +1,42 @@
 """Does one run show a fault that repeats perfectly?"""
 
+import os
 from collections.abc import Collection
 from dataclasses import replace
+from pathlib import Path
 
 from ..diagnose.audit import RULES, Finding
-from ..errors import NoVerdict
+from ..errors import NoVerdict, UsageError
+from ..launch.recording import Recording
+from ..trace.reader import Trace
 from ..training import Training
 from ..verdict import Verdict
 from ..wording import counted
-from .common import allowed, check
+from .common import allowed, check, curves_of
 
 
-@check("audit")
-def check_audit(training: Training, *, allow: Collection[str] = ()) -> Verdict:
+@check("audit", trainings=False)
+def check_audit(training: Training | os.PathLike[str], *, allow: Collection[str] = ()) -> Verdict:
     """Look in one run for drifting ranks, duplicate data, a shuffle that never changes,
-    training in eval mode, frozen weights and NaN."""
+    training in eval mode, frozen weights and NaN.
+
+    In place of a Training, a Path names a recording, or a folder of a recording's parts.
+    """
     allow = allowed(allow, list(RULES))
-    verdict = _audit(training, [id for id in RULES if id not in allow], "no fault")
-    return replace(verdict, notes=(f"allowed: {', '.join(allow)}",) if allow else ())
+    notes = [f"allowed: {', '.join(allow)}"] if allow else []
+    if isinstance(training, Training):
+        trace = training.run().trace
+    elif isinstance(training, os.PathLike):
+        recording = Recording(Path(training))
+        if problem := recording.problem():
+            raise NoVerdict(problem)
+        trace, notes = recording.trace, [*notes, *recording.notes()]
+    else:
+        raise UsageError(
+            f"check_audit takes a harness.Training, or the Path of a recording, not {training!r}."
+        )
+    verdict = _audit(trace, [id for id in RULES if id not in allow], "no fault")
+    return replace(verdict, notes=tuple(notes))
 
 
 @check("ranks")
@@ -32,11 +51,10 @@ def check_ranks(training: Training) -> Verdict:
             raise NoVerdict("the ranks hold different parts of the model, and no replicas")
         if len({each.last_step for each in group}) > 1:
             raise NoVerdict("the ranks end at different steps")
-    return _audit(training, ["rank-drift"], "all ranks hold the same bits")
+    return _audit(training.run().trace, ["rank-drift"], "all ranks hold the same bits")
 
 
-def _audit(training: Training, ids: list[str], praise: str) -> Verdict:
-    trace = training.run().trace
+def _audit(trace: Trace, ids: list[str], praise: str) -> Verdict:
     found: dict[str, Finding] = {}
     for id in ids:
         findings = [
@@ -55,4 +73,5 @@ def _audit(training: Training, ids: list[str], praise: str) -> Verdict:
         first_step=ordered[0].step if ordered else None,
         steps_compared=steps,
         causes=tuple(finding.cause for finding in ordered),
+        picture=curves_of([trace], ordered[0].step if ordered else None),
     )

@@ -2,9 +2,12 @@
 
 import os
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 from ..errors import UsageError
+from ..launch.run import missing_rank
+from ..trace.reader import Trace
 from ..training import Training
 from ..verdict import Verdict
 from ..wording import counted
@@ -15,7 +18,8 @@ from .common import check
 def record(training: Training, folder: str | os.PathLike[str]) -> Verdict:
     """Put the trace and the output of one run into `folder`, which must be new or empty.
 
-    They are kept even if the run fails. `{dir}` is the folder's `dir`.
+    They are kept even if the run fails. `{dir}` is the folder's `dir`. Where some ranks are on
+    other nodes, this is one part of the recording.
     """
     target = Path(folder).resolve()
     try:
@@ -24,11 +28,34 @@ def record(training: Training, folder: str | os.PathLike[str]) -> Verdict:
         raise UsageError(f"Cannot record into {target}: {error.strerror}. Name a folder.") from None
     if any(target.iterdir()):
         raise UsageError(f"{target} is not empty. Name a new folder, so that nothing is lost.")
+    # Forks share a hash seed, so two recordings of a script that depends on it would agree.
+    variables = {**os.environ, **training.parsed().variables}
+    if variables.get("PYTHONHASHSEED", "random") in ("", "random"):
+        training = replace(training, cold=True)
     run = training.launch("record", root=target)
+    run.is_part = True
     try:
         steps = training.verified(run, "the run").trace.last_step
     finally:
         for scratch in (run.folder.control, run.folder.state):
             shutil.rmtree(scratch)
     summary = f"recorded {counted(steps, 'step')} in {target}"
-    return Verdict(check="", verdict="pass", summary=summary, steps_compared=steps, runs=(run,))
+    return Verdict(
+        check="",
+        verdict="pass",
+        summary=summary,
+        steps_compared=steps,
+        notes=_part_note(run.trace),
+        runs=(run,),
+    )
+
+
+def _part_note(trace: Trace) -> tuple[str, ...]:
+    if not missing_rank(trace):
+        return ()
+    ranks = sorted({each.identity.rank for each in trace.trainings})
+    own = f"rank{'s' * (len(ranks) > 1)} {', '.join(map(str, ranks))}"
+    return (
+        f"this part has {own} of {trace.trainings[-1].ranks}; put all nodes' parts into one folder "
+        "for compare and audit",
+    )

@@ -32,6 +32,8 @@ class Run:
     slot: int = 0
     #: What the metrics file held as the run ended, or why it could not be read.
     filed_metrics: dict[str, float] | str = field(default_factory=dict)
+    #: It is one node's part of a run, so it may lack ranks.
+    is_part: bool = False
 
     @cached_property
     def trace(self) -> Trace:
@@ -87,6 +89,8 @@ class Run:
         return None
 
     def output_end(self) -> str:
+        if not self.folder.output.is_file():
+            return ""
         with self.folder.output.open("rb") as file:
             file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
             text = _OWN_FRAMES.sub("", file.read().decode(errors="replace"))
@@ -116,12 +120,19 @@ class Run:
             )
         if trace.cut_off and complete and trace.manifest.ending == "exited":
             yield f"left an incomplete trace, {trace.cut_off[0]}. Is the disk full?"
-        for group in trace.groups.values():
-            if missing := sorted(set(range(group[0].ranks)) - {t.identity.rank for t in group}):
-                yield (
-                    f"recorded nothing from rank {missing[0]} of {group[0].ranks}. Every rank "
-                    "must run on this machine, keep PYTHONPATH, and step an optimizer"
-                )
+        if not self.is_part and (missing := missing_rank(trace)):
+            yield (
+                f"recorded nothing from {missing}. Every rank must keep PYTHONPATH, step an "
+                "optimizer, and run on this machine; on several, use `harness record` on each"
+            )
 
     def __repr__(self) -> str:
         return f"<run in {self.folder.root}>"
+
+
+def missing_rank(trace: Trace) -> str | None:
+    """The first that there is no trace of, as "rank 2 of 4"."""
+    for group in trace.groups.values():
+        if missing := set(range(group[0].ranks)) - {each.identity.rank for each in group}:
+            return f"rank {min(missing)} of {group[0].ranks}"
+    return None

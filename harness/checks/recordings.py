@@ -1,0 +1,112 @@
+"""Do two recordings agree?"""
+
+import contextlib
+from dataclasses import replace
+from pathlib import Path
+
+from ..compare.environments import environment_differences
+from ..compare.traces import DECIDING, Groups, Rules, compare, differing_metrics
+from ..diagnose.describe import Scene
+from ..diagnose.recorded import explain_recorded
+from ..errors import NoVerdict
+from ..launch.checkpoints import Checkpoint
+from ..launch.recording import Recording
+from ..launch.run import Run, missing_rank
+from ..verdict import Verdict
+from .common import judged
+from .crashes import last_attempts
+from .origins import counted_from, foreign_loads, origin
+
+# Another version of a library may keep this state in another form, and still take the same steps.
+_INTERNAL = {"optimizer_in", "scaler"}
+
+
+def compare_recordings(a: Path, b: Path) -> Verdict:
+    first, second = Recording(a), Recording(b)
+    environments = environment_differences(first.trace, second.trace)
+    notes = [f"{name}: {ours} against {theirs}" for name, (ours, theirs) in environments.items()]
+    details = {"kind": "recordings", "environments": environments}
+    if problem := first.problem() or second.problem():
+        notes = [*_so_far(first, second), *notes]
+        verdict = Verdict(check="", verdict="inconclusive", summary=problem)
+    else:
+        verdict = _judge(first, second)
+    notes = [*verdict.notes, *first.notes(), *second.notes(), *notes]
+    return replace(verdict, notes=tuple(notes), details={**verdict.details, **details})
+
+
+def _so_far(first: Recording, second: Recording) -> list[str]:
+    """A run that failed can never pass, but what it did until then is worth knowing."""
+    if all(each.trace.trainings and not missing_rank(each.trace) for each in (first, second)):
+        with contextlib.suppress(NoVerdict):
+            return [f"as far as both go: {_judge(first, second, whole=False).summary}"]
+    return []
+
+
+def _judge(first: Recording, second: Recording, *, whole: bool = True) -> Verdict:
+    notes, checkpoint = [], None
+    # Runs that their frameworks restarted alike are compared attempt by attempt.
+    if len(first.trace.groups) == 1 or first.trace.groups.keys() != second.trace.groups.keys():
+        checkpoint = origin(second.trace, first.trace)
+        if not checkpoint and (checkpoint := origin(first.trace, second.trace)):
+            first, second = second, first
+            notes.append(f"{first.folder} counts as the first run, since the other resumes it")
+    reference = first.run
+    other = counted_from(second.run, checkpoint.step) if checkpoint else second.run
+    ends = reference.trace.last_step, other.trace.last_step
+    several = max(len(reference.trace.groups), len(other.trace.groups)) > 1
+    shorter = (first, second)[ends[1] < ends[0]]
+    # --steps ended it. With several trainings, the first to get there ended the others.
+    cut = (first.was_stopped or second.was_stopped) if several else shorter.was_stopped
+    if cut and ends[0] != ends[1]:
+        notes.append(f"--steps ended {shorter.folder} at step {min(ends)} of {max(ends)}")
+    rules = Rules(
+        deciding=DECIDING if checkpoint else DECIDING - _INTERNAL,
+        same_length=whole and not cut,
+        same_trainings=whole and not cut,
+        until=min(ends) if cut and not several else None,
+    )
+    ours, theirs, checkpoint = _sides(reference, other, checkpoint, rules)
+    comparison = compare(ours, theirs, rules)
+    if checkpoint and not comparison.steps:
+        raise NoVerdict(
+            f"{second.folder} resumes after step {checkpoint.step}, where {first.folder} ends, so "
+            "they have no step in common. Record a run that goes on past that checkpoint"
+        )
+    scene = Scene(reference, other, comparison, checkpoint)
+    causes, open_points = explain_recorded(scene) if comparison.difference else ([], [])
+    if comparison.clue("weights_in") and not checkpoint:
+        notes += _unaligned(reference, other)
+    context = checkpoint and f"resumed from {checkpoint.path.name}, of step {checkpoint.step}"
+    return judged(
+        comparison,
+        (reference, other),
+        context=context or "",
+        causes=causes,
+        notes=[*open_points, *notes],
+        metrics=differing_metrics(ours, theirs),
+    )
+
+
+def _sides(
+    reference: Run, other: Run, checkpoint: Checkpoint | None, rules: Rules
+) -> tuple[Groups, Groups, Checkpoint | None]:
+    """A run that restarted itself is judged by its restart, unless it differed before that."""
+    ours, theirs = reference.trace.groups, other.trace.groups
+    if not checkpoint:
+        return ours, theirs, None
+    before = replace(rules, same_length=False, same_trainings=False)
+    if len(ours) == 1 and len(theirs) > 1 and compare(ours, theirs, before).difference:
+        return ours, theirs, None
+    return last_attempts(reference), last_attempts(other), checkpoint
+
+
+def _unaligned(a: Run, b: Run) -> list[str]:
+    first, second = a.trace.trainings[0], b.trace.trainings[0]
+    sides = {"first": foreign_loads(first, second), "second": foreign_loads(second, first)}
+    return [
+        f"the {side} run loaded {loads[-1].details['path'] or 'a checkpoint'}, which holds no step "
+        "of the other, so both are compared from their first steps"
+        for side, loads in sides.items()
+        if loads
+    ]

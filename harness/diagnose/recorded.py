@@ -1,0 +1,79 @@
+"""Explains a difference from two traces alone, where no replay can be made."""
+
+from dataclasses import replace
+
+from ..compare.aspects import generator_title
+from ..compare.environments import environment_differences
+from ..verdict import Cause, Difference
+from .causes import cause
+from .describe import Scene
+from .draws import Draws
+from .residue import residue
+from .state import generator_part, suspects
+
+_ROUNDING = "use `harness match --rounding`"
+#: Causes behind which a source of chance may hide that only a replay finds.
+_OPEN = ("weights", "data", "computation", "unknown")
+
+
+def explain_recorded(scene: Scene) -> tuple[list[Cause], list[str]]:
+    """The causes, and notes on what is left open."""
+    comparison = scene.comparison
+    notes = ["recordings allow no replay, so no cause is confirmed"]
+    if not comparison.rows:
+        return [_residue(scene)], notes
+    draws = Draws(scene)
+    causes = scene.causes(_parts(scene, draws), set())
+    if comparison.clue("precision") and not scene.checkpoint:
+        causes = [_residue(scene), *(each for each in causes if each.id != "weights")]
+    causes = causes or [_residue(scene)]
+    if all(each.id in _OPEN for each in causes) and (chances := _chances(scene, draws)):
+        notes.append(f"`harness rerun` tells whether these matter, which differ too: {chances}")
+    return causes, notes
+
+
+def _parts(scene: Scene, draws: Draws) -> dict[str, Difference]:
+    """The suspects from which a way leads to the difference, and to which none leads."""
+    comparison = scene.comparison
+    found = {part: clue for part, clue in suspects(comparison).items() if clue.aspect != "rng"}
+    behind_data = draws.behind_data()
+    blamed = behind_data + draws.behind_dropout()
+    if "weights" in found and not scene.checkpoint:
+        # Copies of the weights, and whatever was drawn along with them.
+        found = {part: found[part] for part in found if part not in ("buffers", "side-state")}
+        if draws.has_other_model():
+            blamed = [name for name in blamed if name not in ("torch", "torch cuda")]
+        elif draws.has_other_seed(found["weights"]):
+            del found["weights"]
+            blamed.append("torch")
+    if not (found or blamed or draws.data) and draws.is_more_than_rounding():
+        blamed = draws.in_use()
+    if "data" in draws.data and not behind_data:
+        found["data"] = draws.data["data"]
+    found |= {generator_part(name): draws.generators[name] for name in blamed}
+    if len(found) > 1 and not comparison.clue("buffers"):
+        # The step has overwritten them, as it does a cache.
+        found.pop("buffers", None)
+    misleading = scene.misleading_parts()
+    return {part: clue for part, clue in found.items() if part not in misleading}
+
+
+def _chances(scene: Scene, draws: Draws) -> str:
+    runs = scene.reference, scene.other
+    hashes = {run.trace.trainings[0].environment.get("hash") for run in runs}
+    titles = [
+        *map(generator_title, draws.generators),
+        *["the hashes of strings"] * (len(hashes) > 1),
+    ]
+    return ", ".join(titles)
+
+
+def _residue(scene: Scene) -> Cause:
+    environments = environment_differences(scene.reference.trace, scene.other.trace)
+    found = residue(scene.comparison, scene.checkpoint, threads_differ="threads" in environments)
+    is_rounding = found.id == "computation" and "--rounding" in found.fix
+    if is_rounding and (scene.checkpoint or "command" not in environments):
+        detail = "the same state and data give gradients that differ by no more than rounding"
+        fix = "run both with the same libraries on the same kind of machine, or allow --rounding"
+        found = cause("kernel", detail, fix=fix if environments.keys() - {"command"} else None)
+    return replace(found, fix=found.fix.replace("allow --rounding", _ROUNDING))

@@ -1,0 +1,119 @@
+"""Do two logs, two checkpoints or two recordings agree?"""
+
+import math
+import os
+from collections.abc import Collection
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal
+
+from ..checkpoints.formats import is_checkpoint, is_unfinished
+from ..errors import UsageError
+from ..launch.recording import traces_in
+from ..verdict import Verdict
+from .common import check
+
+Kind = Literal["log", "checkpoint", "recording"]
+
+_OPTIONS: dict[Kind, tuple[str, ...]] = {
+    "log": ("rtol", "atol", "only", "ignore", "pattern"),
+    "checkpoint": ("rtol", "atol", "only", "ignore"),
+    "recording": (),
+}
+_LFS_POINTER = b"version https://git-lfs"
+
+
+@check("compare", trainings=False)
+def check_files(
+    a: str | os.PathLike[str],
+    b: str | os.PathLike[str] | None = None,
+    *,
+    rtol: float = 0.0,
+    atol: float = 0.0,
+    only: Collection[str] | str = (),
+    ignore: Collection[str] | str = (),
+    pattern: str | None = None,
+) -> Verdict:
+    """Compare two logs, two checkpoints or two recordings, which are told by their content.
+
+    Without `b`, `a` is a log that a restart appended to, and its repeated steps are compared.
+    `only` and `ignore` take names or globs of a log's series or a checkpoint's entries. `pattern`
+    is a regular expression for a log's lines.
+    """
+    for name, value in (("rtol", rtol), ("atol", atol)):
+        if not isinstance(value, int | float) or not 0 <= value < math.inf:
+            raise UsageError(f"{name} must be a number from 0 up, not {value!r}.")
+    only, ignore = ([names] if isinstance(names, str) else list(names) for names in (only, ignore))
+    first, second = _path(a), None if b is None else _path(b)
+    try:
+        kind = _common_kind(first, second)
+        given = {"rtol": rtol, "atol": atol, "only": only, "ignore": ignore, "pattern": pattern}
+        if unfit := [name for name in given if given[name] and name not in _OPTIONS[kind]]:
+            raise UsageError(f"--{unfit[0]} does not apply to {kind}s. Leave it out.")
+        # Imported here, so that no kind waits for another's libraries.
+        if kind == "log":
+            from .logs import compare_logs
+
+            verdict = compare_logs(
+                first, second, rtol=rtol, atol=atol, only=only, ignore=ignore, pattern=pattern
+            )
+        elif second is None:
+            raise UsageError(f"{first} is a {kind}. Name a second one to compare it with.")
+        elif kind == "checkpoint":
+            from ..checkpoints.compare import compare
+            from ..checkpoints.report import verdict_on
+            from ..checkpoints.values import Tolerance
+
+            tolerance = Tolerance(rtol, atol)
+            found = compare(first, second, tolerance, only, ignore)
+            verdict = verdict_on(found, first, second, tolerance)
+        else:
+            from .recordings import compare_recordings
+
+            verdict = compare_recordings(first, second)
+    except OSError as error:
+        raise UsageError(f"Cannot read {error.filename or first}: {error.strerror}.") from None
+    return replace(verdict, notes=(*verdict.notes, *_notes(kind, first, second)))
+
+
+def _path(name: object) -> Path:
+    if not isinstance(name, str | os.PathLike) or not name:
+        raise UsageError(f"{name!r} is not a path. Name a log, a checkpoint or a recording.")
+    return Path(name)
+
+
+def _common_kind(a: Path, b: Path | None) -> Kind:
+    ours = _kind(a)
+    if b is not None and (theirs := _kind(b)) != ours:
+        known, kind, other = (b, theirs, a) if ours == "log" else (a, ours, b)
+        raise UsageError(
+            f"{known} is a {kind}, and {other} is not. Name two logs, two checkpoints or two "
+            "recordings."
+        )
+    return ours
+
+
+def _kind(path: Path) -> Kind:
+    if not path.exists():
+        raise UsageError(f"{path} does not exist. Name a log, a checkpoint or a recording.")
+    if path.is_dir():
+        if traces_in(path):
+            return "recording"
+        if any(path.glob("*tfevents*")):
+            return "log"
+        return "checkpoint" if is_checkpoint(path) or is_unfinished(path) else "log"
+    if path.is_file():
+        with path.open("rb") as file:
+            head = file.read(len(_LFS_POINTER))
+        if not head:
+            raise UsageError(f"{path} is empty. Name a file that the run has written.")
+        if head == _LFS_POINTER:
+            raise UsageError(f"{path} is a Git LFS pointer. Fetch the file with `git lfs pull`.")
+    return "checkpoint" if is_checkpoint(path) else "log"
+
+
+def _notes(kind: Kind, a: Path, b: Path | None) -> list[str]:
+    notes = [f"both names lead to {a.resolve()}"] if b and a.samefile(b) else []
+    if kind == "log" and a.is_dir() and is_checkpoint(a):
+        notes.append("the checkpoints in the folder were not compared; name them for that")
+    return notes

@@ -153,11 +153,18 @@ def restarts(series: Series) -> list[tuple[int, int]]:
     return list(zip(steps[falls].tolist(), steps[falls + 1].tolist(), strict=True))
 
 
+def overlap(first: Ints, second: Ints) -> tuple[slice, slice] | None:
+    """Where two sorted runs of steps overlap, if they have the same steps there, as is usual."""
+    low, high = max(first[0], second[0]), min(first[-1], second[-1])
+    left, right = (slice(*np.searchsorted(steps, [low, high + 1])) for steps in (first, second))
+    return (left, right) if np.array_equal(first[left], second[right]) else None
+
+
 def paired(first: Series, second: Series) -> tuple[Series, Series]:
     """The values of common steps, side by side. No value that a restart wrote over is left out."""
-    if np.array_equal(first.steps, second.steps):
-        return in_order(first), in_order(second)
     first, second = in_order(first), in_order(second)
+    if common := overlap(first.steps, second.steps):
+        return first[common[0]], second[common[1]]
     left, right = _partners(first.steps, second.steps)
     overwritten = np.flatnonzero(first.steps[1:] == first.steps[:-1])
     if len(overwritten):
@@ -165,7 +172,7 @@ def paired(first: Series, second: Series) -> tuple[Series, Series]:
         left, right = np.concatenate([overwritten[own], left]), np.concatenate([partners, right])
         order = np.argsort(first.steps[left], kind="stable")
         left, right = left[order], right[order]
-    return first[_as_slice(left)], second[_as_slice(right)]
+    return first[left], second[right]
 
 
 def _partners(steps: Ints, wanted: Ints) -> tuple[Ints, Ints]:
@@ -173,8 +180,3 @@ def _partners(steps: Ints, wanted: Ints) -> tuple[Ints, Ints]:
     last = np.searchsorted(steps, wanted, side="right") - 1
     found = np.flatnonzero(steps[last] == wanted)
     return last[found], found
-
-
-def _as_slice(rows: Ints) -> Ints | slice:
-    """A slice copies nothing."""
-    return slice(rows[0], rows[-1] + 1) if len(rows) and (np.diff(rows) == 1).all() else rows

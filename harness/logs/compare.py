@@ -12,6 +12,8 @@ from .log import Floats, Ints, Log, Mask, Series
 from .precision import Tolerance
 from .selection import Selection, select
 
+_ALL = slice(None)
+
 
 @dataclass(frozen=True)
 class Pair:
@@ -41,17 +43,21 @@ class Pair:
     def first_step(self) -> int | None:
         return int(self.steps[self.onset]) if self.differing else None
 
-    def distances(self) -> Floats:
+    def distances(self, rows: slice = _ALL) -> Floats:
         """Relative to the larger value. A number is at 1 from NaN and from infinity."""
-        a, b = self.first.values, self.second.values
+        a, b = self.first.values[rows], self.second.values[rows]
         with np.errstate(all="ignore"):
             relative = np.abs(a - b) / np.maximum(np.abs(a), np.abs(b))
-        return np.where(np.isfinite(relative), relative, ~self.agrees)
+        return np.where(np.isfinite(relative), relative, ~self.agrees[rows])
+
+    @property
+    def first_distance(self) -> float:
+        return float(self.distances(slice(self.onset, self.onset + 1))[0])
 
     @functools.cached_property
     def trend(self) -> str | None:
         """Compares the first and the last quarter of the points from the first difference on."""
-        distances = self.distances()[self.onset :]
+        distances = self.distances(slice(self.onset, None))
         if not self.differing or len(distances) < 8:
             return None
         if self.differing == 1:

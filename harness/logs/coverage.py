@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .align import all_steps, distinct
+from .align import all_steps, distinct, overlap
 from .log import Ints, Log, Series
 
 
@@ -30,9 +30,9 @@ def lack(log: Log, other: Log, names: list[str]) -> Lack | None:
     last = own[-1] if own[0] < others[0] and _starts_late(others, own) else others[-1]
     missing = {}
     for name in names:
-        steps = _missing(log.series[name], other.series[name])
         # An evaluation after loading may be all that a restart writes at its first step.
-        steps = steps[(steps > own[0]) & (steps <= last)]
+        steps = _missing(log.series[name], other.series[name], own[0])
+        steps = steps[steps <= last]
         if log.cut:
             steps = steps[~np.isin(steps, _lost_to_cut(own, others, steps))]
         if len(steps):
@@ -55,23 +55,27 @@ def _lost_to_cut(own: Ints, others: Ints, missing: Ints) -> Ints:
     return others[others > own[-1]][:1]
 
 
-def _missing(own: Series, other: Series) -> Ints:
+def _missing(own: Series, other: Series, start: int) -> Ints:
+    """The other's steps after `start` at which `own` was due to have a value too."""
     steps, others = distinct(own.steps), distinct(other.steps)
-    if np.array_equal(steps, others):
-        return steps[:0]
-    after = np.searchsorted(steps, others)
-    absent = steps[np.minimum(after, len(steps) - 1)] != others
-    at_end = after == len(steps)
-    if own.sampled:
-        return others[at_end]
+    common = overlap(steps, others)
+    absent = np.delete(others, common[1]) if common else others[~np.isin(others, steps)]
+    absent = absent[absent > start]
+    if not len(absent):
+        return absent
     interval = _interval(steps)
-    before = steps[np.maximum(after - 1, 0)]
-    hole = np.where(
-        after == 0, steps[0] - others + 1, steps[np.minimum(after, len(steps) - 1)] - before
+    if own.sampled:
+        # Where a quick bar was last drawn is chance.
+        return absent[absent > steps[-1] + 3 * max(0, interval - 1)]
+    after = np.searchsorted(steps, absent)
+    before, following = steps[np.maximum(after - 1, 0)], steps[np.minimum(after, len(steps) - 1)]
+    as_frequent = interval <= _interval(others)
+    overdue = np.select(
+        [after == 0, after == len(steps)],
+        [following - absent >= interval, (absent - before >= interval) | as_frequent],
+        following - before > interval,
     )
-    sparser = interval > _interval(others)
-    overdue = np.where(at_end, (others - before >= interval) | (not sparser), hole > interval)
-    return others[absent & overdue]
+    return absent[overdue]
 
 
 def _interval(steps: Ints) -> int:

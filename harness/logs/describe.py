@@ -97,7 +97,7 @@ def difference(comparison: Comparison) -> Difference | None:
         name=pair.name,
         detail=f"{listed([pair.name])} is {first} and {second}{also}",
         count=len(comparison.earliest),
-        distance=float(pair.distances()[pair.onset]),
+        distance=pair.first_distance,
     )
 
 

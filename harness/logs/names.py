@@ -76,6 +76,10 @@ def first_named(wanted: Iterable[str], names: Iterable[str]) -> str | None:
     return next((known[each] for each in wanted if each in known), None)
 
 
+def is_measure(name: str) -> bool:
+    return suggests(METRIC, name) or suggests(RATE, name)
+
+
 def is_counter(name: str) -> bool:
     """Counters are compared, but their agreement says nothing of the training."""
     return key(name.rpartition("/")[2]) in (*STEP_NAMES, *EPOCH_NAMES)

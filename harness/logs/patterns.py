@@ -184,7 +184,7 @@ def _constant_factor(comparison: Comparison) -> Hint | None:
 
 
 def _rounding(comparison: Comparison) -> Hint | None:
-    largest = max(pair.distances()[pair.onset] for pair in comparison.earliest)
+    largest = max(pair.first_distance for pair in comparison.earliest)
     if largest > 1e-6:
         return None
     return Hint(

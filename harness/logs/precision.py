@@ -39,6 +39,9 @@ def agreement(first: Series, second: Series, tolerance: Tolerance) -> tuple[Mask
         return equal, False
     if first.single != second.single:
         equal |= a.astype(np.float32) == b.astype(np.float32)
+    coarser = _coarser(a, b, equal)
+    if not coarser and not any(tolerance):
+        return equal, False
     distance = np.abs(a - b)
     finite = np.isfinite(distance)
     # 2.31 - 2.30 is a little more than 0.01.
@@ -47,7 +50,7 @@ def agreement(first: Series, second: Series, tolerance: Tolerance) -> tuple[Mask
     if any(tolerance):
         allowed = tolerance.allowed(a, b)
         within = equal | (finite & (distance <= allowed + np.minimum(slack, allowed * 1e-6)))
-    if coarser := _coarser(a, b, equal):
+    if coarser:
         values, rounding = coarser
         if first.single != second.single:
             slack = slack * 2**28

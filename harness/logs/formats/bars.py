@@ -4,6 +4,7 @@ import itertools
 import re
 from typing import NamedTuple
 
+from .. import names
 from ..log import Collector, Series
 from . import phrases
 
@@ -16,6 +17,8 @@ _GAUGE = re.compile(r"(?<!\d)\d{1,3}%\|[^|]*+\| *+$")
 class Bar(NamedTuple):
     count: int
     total: int
+    #: Its first drawing, which knows no speed yet.
+    opens: bool
     phrase: phrases.Phrase
     #: What was printed after the bar, without a new line.
     rest: str
@@ -28,7 +31,10 @@ def parse(line: str) -> Bar | None:
     postfix, closed, rest = line[meter.end() :].partition("]")
     description = _GAUGE.sub("", line[: meter.start()])
     phrase = phrases.parse(f"{description}, {postfix}" if closed else "")
-    return Bar(int(meter[1]), int(meter[2] or 0), phrase, rest)
+    # The 0 of "Validation DataLoader 0" is no value.
+    if not postfix and not any(names.is_measure(name) for name, _ in phrase.values):
+        phrase = phrase._replace(values=[])
+    return Bar(int(meter[1]), int(meter[2] or 0), "?" in meter[0], phrase, rest)
 
 
 class _Drawing(NamedTuple):
@@ -52,9 +58,10 @@ class Drawings:
             if phrase.values:
                 # The loop sets a step's values first, and the bar counts the step after that.
                 self._values_lead = phrase.step is None and bar.count == self._opening
-            else:
+            elif bar.opens:
                 self._opening = bar.count
-        if phrase.values:
+        # A bar that is reset for the next epoch still shows the last one's values.
+        if phrase.values and (bar.count or self._values_lead or phrase.step is not None):
             step = bar.count if phrase.step is None else phrase.step
             self._drawings.append(_Drawing(epoch, step, line, phrase.values))
 

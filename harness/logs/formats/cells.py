@@ -69,8 +69,8 @@ def numbers(cells: Cells, mark: str) -> tuple[Floats, Mask, Ints]:
         is_number = pc.match_substring_regex(plain, _NUMBER)
         values = pc.cast(pc.if_else(is_number, plain, None), pa.float64()).take(coded.indices)
         other = pc.invert(pc.or_(is_number, pc.match_substring_regex(plain, _MISSING)))
-        strange = np.flatnonzero(_array(other.take(coded.indices).fill_null(False)))
-    return _array(values), _array(values.is_valid()), strange
+        strange = np.flatnonzero(other.take(coded.indices).fill_null(False).to_numpy(False))
+    return *_unpacked(values), strange
 
 
 def _plain(cells: Cells, mark: str) -> Cells:
@@ -86,5 +86,12 @@ def _plain(cells: Cells, mark: str) -> Cells:
     return pc.replace_substring(cells, mark, ".")
 
 
-def _array(column: Any) -> Any:
-    return column.to_numpy(zero_copy_only=False)
+def _unpacked(column: Any) -> tuple[Floats, Mask]:
+    """to_numpy() would import pandas, which takes as long as reading half a million rows."""
+    column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+    count, (validity, data) = len(column), column.buffers()
+    values = np.frombuffer(data, np.float64, count)
+    if not column.null_count:
+        return values, np.ones(count, bool)
+    bits = np.unpackbits(np.frombuffer(validity, np.uint8), count=count, bitorder="little")
+    return np.where(bits, values, np.nan), bits.view(bool)

@@ -105,7 +105,7 @@ def _template(
             continue
         # Loggers put source lines and process ids before the message.
         assigned = re.search(r"(=|['\"]: ?['\"]?)$", labels[index][-4:])
-        if index < marker and shape[index] == _WHOLE and not (assigned or _is_measure(name)):
+        if index < marker and shape[index] == _WHOLE and not (assigned or names.is_measure(name)):
             continue
         if units[index]:
             name = f"{name} ({units[index]})".lstrip()
@@ -125,10 +125,6 @@ def _name(label: str) -> str:
     label = _WRAPPER.sub("", label[-200:]).rstrip(" \t:=[('\"#")
     found = _NAME.search(label)
     return found[0] if found else ""
-
-
-def _is_measure(name: str) -> bool:
-    return names.suggests(names.METRIC, name) or names.suggests(names.RATE, name)
 
 
 def _counter(named: dict[int, str], wanted: tuple[str, ...]) -> int | None:

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import pytest
 
 from ..checks.audit import check_audit
+from ..checks.baseline import check_baseline
 from ..checks.metric import check_metric
 from ..checks.rerun import check_rerun
 from ..checks.resume import check_resume
@@ -18,12 +19,14 @@ def suite(
     crash_at: Sequence[int | Sequence[int]] | None = None,
     at_least: Mapping[str, float] | None = None,
     at_most: Mapping[str, float] | None = None,
+    baseline: str | None = None,
 ) -> type:
     """A test class, to be assigned to a name that starts with `Test`.
 
     It checks that `training` reruns and passes an audit, resumes after each of `crash_at`, and
     keeps each metric within its bounds: on the CPU, and on a GPU if it mentions `{device}`.
     By default one crash comes shortly after a save, if the training declares how to restart.
+    `baseline` names the stored baselines to hold it against.
     """
     if not isinstance(training, Training):
         raise UsageError(f"suite takes a harness.Training, not {training!r}.")
@@ -61,5 +64,11 @@ def suite(
                 check_metric(
                     declared, name, at_least=lows.get(name), at_most=highs.get(name)
                 ).require()
+
+        if baseline is not None:
+
+            def test_baseline(self, declared: Training) -> None:
+                higher, lower = sorted(lows.keys() - highs), sorted(highs.keys() - lows)
+                check_baseline(declared, baseline, higher=higher, lower=lower).require()
 
     return Suite

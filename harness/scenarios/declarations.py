@@ -33,7 +33,7 @@ class Scenario:
         return quick if self.scale == "quick" else full
 
     def _training(self, options: dict[str, Any], *flags: str, **rest: Any) -> harness.Training:
-        pairs = {"out": "{dir}", "device": self.device, **options}
+        pairs = {"out": "{dir}", "device": self.device, "seed": "{seed}", **options}
         words = [f"--{name}={value}" for name, value in pairs.items() if value is not None]
         return harness.Training(
             [sys.executable, self.script, *words, *flags],

@@ -1,0 +1,89 @@
+"""What a run costs in time and memory, and a yardstick for how fast the machine is just now."""
+
+import itertools
+import time
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..launch.run import Run
+
+# A busy machine only ever adds time, so the quickest stretches show the training's own speed.
+_QUANTILE = 0.1
+# Steps are timed in stretches, so that work that is done only every few steps counts.
+_STRETCH = 5
+_FEWEST_STRETCHES = 4
+_YARDSTICK_SECONDS = 0.3
+_LONGEST_STRETCH = 0.05
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cost:
+    #: None if the run was too short to time.
+    step_seconds: float | None
+    #: For a fixed piece of work, timed beside the run in stretches as long as its own.
+    reference_seconds: float | None
+    #: The peak bytes of the largest process, and of torch on a GPU.
+    memory: int
+    gpu_memory: int
+    #: A forked process is not charged for the libraries that it never touches.
+    cold: bool
+
+    @classmethod
+    def of(cls, run: Run, *, cold: bool) -> "Cost":
+        stretches: list[float] = []
+        memory = gpu_memory = 0
+        for training in run.trace.trainings:
+            times = []
+            for step in training.steps():
+                memory, gpu_memory = max(memory, step.memory), max(gpu_memory, step.gpu_memory)
+                times += [] if step.turn else [step.time]
+            stretches += [end - start for start, end in itertools.pairwise(times[::_STRETCH])]
+        stretch = _quickest(stretches) if len(stretches) >= _FEWEST_STRETCHES else 0.0
+        return cls(
+            step_seconds=_short(stretch / _STRETCH) if stretch > 0 else None,
+            reference_seconds=_short(_reference(stretch)) if stretch > 0 else None,
+            memory=memory,
+            gpu_memory=gpu_memory,
+            cold=cold,
+        )
+
+    def slowdown(self, old: "Cost") -> float | None:
+        """The factor by which steps got slower, both by the clock and against the reference."""
+        if not (
+            self.step_seconds
+            and self.reference_seconds
+            and old.step_seconds
+            and old.reference_seconds
+        ):
+            return None
+        factor = self.step_seconds / old.step_seconds
+        return factor / max(1.0, self.reference_seconds / old.reference_seconds)
+
+    def growth(self, old: "Cost") -> float | None:
+        pairs = [(self.gpu_memory, old.gpu_memory)]
+        pairs += [(self.memory, old.memory)] if self.cold == old.cold else []
+        return max((now / then for now, then in pairs if now and then), default=None)
+
+
+def _reference(stretch: float) -> float:
+    """The interpreter and arithmetic on arrays, on one thread."""
+    numbers = np.linspace(0, 1, 20_000)
+    timings = []
+    deadline = time.perf_counter() + _YARDSTICK_SECONDS
+    while (start := time.perf_counter()) < deadline:
+        rounds = 0
+        while not rounds or time.perf_counter() - start < min(stretch, _LONGEST_STRETCH):
+            sum(number * number for number in range(1000))
+            (numbers * numbers + numbers).sum()
+            rounds += 1
+        timings.append((time.perf_counter() - start) / rounds)
+    return _quickest(timings)
+
+
+def _quickest(seconds: list[float]) -> float:
+    return float(np.quantile(seconds, _QUANTILE))
+
+
+def _short(number: float) -> float:
+    return float(f"{number:.3g}")

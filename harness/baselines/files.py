@@ -1,0 +1,74 @@
+"""The files that are kept in git: JSON with a format version and a checksum."""
+
+import hashlib
+import json
+import os
+import re
+import uuid
+from pathlib import Path
+from typing import Any
+
+from ..errors import NoVerdict
+
+FORMAT = 1
+
+_CONFLICT = re.compile(rb"(?m)^(<{7}|>{7})( |\r?$)")
+_REMEDY = "Restore it from git, or delete it and record it again. It was left as it is"
+
+
+def read(path: Path) -> dict[str, Any]:
+    """Raises NoVerdict for anything but what `write` wrote, however it was laid out since."""
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise NoVerdict(f"{path} cannot be read: {error.strerror}") from None
+    if _CONFLICT.search(data):
+        raise NoVerdict(
+            f"{path} has merge-conflict markers. Take one side whole, with git checkout --ours "
+            "or --theirs, and update it. It was left as it is"
+        )
+    try:
+        fields = json.loads(data)
+    except (ValueError, RecursionError) as error:
+        raise NoVerdict(f"{path} is damaged: it is not JSON ({error}). {_REMEDY}") from None
+    if not isinstance(fields, dict) or type(fields.get("format")) is not int:
+        raise NoVerdict(f"{path} is damaged, or no baseline: it names no format. {_REMEDY}")
+    if fields["format"] > FORMAT:
+        raise NoVerdict(
+            f"{path} has format {fields['format']}, and this version reads up to {FORMAT}. "
+            "Upgrade training-harness. The file was left as it is"
+        )
+    if fields.pop("checksum", None) != _checksum(fields):
+        raise NoVerdict(
+            f"{path} is damaged: it does not match its checksum, as after an edit or a merge of "
+            f"two versions. {_REMEDY}"
+        )
+    del fields["format"]
+    return fields
+
+
+def write(path: Path, fields: dict[str, Any]) -> None:
+    """Readers, other writers and a kill all leave a whole file: the old one or a new one."""
+    fields = {"format": FORMAT, **fields}
+    text = json.dumps(fields | {"checksum": _checksum(fields)}, indent=1, allow_nan=False)
+    draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with draft.open("wb") as file:
+                file.write(f"{text}\n".encode())
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise NoVerdict(
+            f"{path} cannot be written: {error.strerror}. Name another folder for the baselines"
+        ) from None
+
+
+def _checksum(fields: dict[str, Any]) -> str:
+    # Formatters sort keys, and write 1.0 as 1.
+    content = json.loads(json.dumps(fields), parse_int=float)
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]

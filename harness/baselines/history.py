@@ -1,0 +1,71 @@
+"""One line of JSON for each check, appended so that other writers and a kill lose nothing else."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from filelock import FileLock
+
+from ..errors import UsageError
+from .options import HISTORY
+
+FORMAT = 1
+
+_PATIENCE = 60
+_REQUIRED = {
+    "time": str,
+    "name": str,
+    "commit": str,
+    "verdict": str,
+    "summary": str,
+    "details": dict,
+}
+
+
+class History(NamedTuple):
+    entries: list[dict[str, Any]]
+    #: Lines that a kill cut off, or that a newer version wrote.
+    skipped: int
+
+
+def append(path: Path, entry: dict[str, Any]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if path.parent.name == HISTORY.parent.name and not (path.parent / ".gitignore").exists():
+        (path.parent / ".gitignore").write_text("*\n")
+    line = json.dumps({"format": FORMAT, **entry}, allow_nan=False).encode() + b"\n"
+    # The system releases the lock of a process that is killed.
+    with FileLock(f"{path}.lock", timeout=_PATIENCE), path.open("a+b") as file:
+        file.seek(max(0, file.seek(0, os.SEEK_END) - 1))
+        was_cut_off = file.read(1) not in (b"", b"\n")
+        file.write(b"\n" * was_cut_off + line)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def read(path: Path) -> History:
+    """Oldest first."""
+    try:
+        lines = [line for line in path.read_bytes().splitlines() if line.strip()]
+    except OSError as error:
+        raise UsageError(
+            f"Cannot read the history {path}: {error.strerror}. Check a baseline first, or name "
+            "the history that your checks wrote."
+        ) from None
+    entries = [entry for line in lines if (entry := _entry(line))]
+    if not entries:
+        raise UsageError(
+            f"{path} holds no check that this version can read. Name a history of baseline "
+            "checks, in UTF-8."
+        )
+    return History(sorted(entries, key=lambda entry: entry["time"]), len(lines) - len(entries))
+
+
+def _entry(line: bytes) -> dict[str, Any] | None:
+    try:
+        entry = json.loads(line)
+    except ValueError:
+        return None
+    if not isinstance(entry, dict) or entry.get("format") != FORMAT:
+        return None
+    return entry if all(isinstance(entry.get(k), kind) for k, kind in _REQUIRED.items()) else None

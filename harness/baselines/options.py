@@ -1,0 +1,83 @@
+"""How baselines are checked, as a caller or a pytest session has set it."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ..errors import UsageError
+
+if TYPE_CHECKING:
+    from ..verdict import Verdict
+
+FEWEST_SEEDS = 5
+FOLDER = Path("baselines")
+HISTORY = Path(".harness", "history.jsonl")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    folder: Path | None = None
+    history: Path | None = None
+    #: Where the default folder and the default history lie.
+    project: Path = Path()
+    workplace: Path = Path()
+    update: bool = False
+    calibrate: int | None = None
+    false_alarm_rate: float = 1e-3
+    max_slowdown: float | None = None
+    max_growth: float | None = None
+    #: Is given each verdict, for the session's summary.
+    listener: "Callable[[Verdict], None]" = lambda verdict: None
+
+    def __post_init__(self) -> None:
+        seeds = self.calibrate
+        if seeds is not None and (type(seeds) is not int or seeds < FEWEST_SEEDS):
+            raise UsageError(
+                f"Calibrate with {FEWEST_SEEDS} seeds or more, not {seeds!r}. 20 is a good number."
+            )
+        if not 1e-9 <= self.false_alarm_rate <= 0.1:
+            raise UsageError(
+                "The false-alarm rate must lie between 1e-9 and 0.1, as 0.001 does for 1 in "
+                f"1,000 nights. {self.false_alarm_rate!r} does not."
+            )
+        for factor in (self.max_slowdown, self.max_growth):
+            if factor is not None and not factor > 1:
+                raise UsageError(
+                    "A limit on time or memory is a factor above 1, such as 1.5 for half as much "
+                    f"again, not {factor!r}."
+                )
+
+    @property
+    def store(self) -> Path:
+        return self.folder or self.project / FOLDER
+
+    @property
+    def log(self) -> Path:
+        return self.history or self.workplace / HISTORY
+
+    def overridden(self, **given: Any) -> "Options":
+        """With those of `given` that are not None."""
+        for name in ("folder", "history"):
+            if given.get(name) is not None:
+                given[name] = Path(os.fspath(given[name])).expanduser()
+        return replace(self, **{name: value for name, value in given.items() if value is not None})
+
+
+_current = Options()
+
+
+def current() -> Options:
+    return _current
+
+
+@contextlib.contextmanager
+def use(options: Options) -> Iterator[None]:
+    global _current
+    previous, _current = _current, options
+    try:
+        yield
+    finally:
+        _current = previous

@@ -1,0 +1,93 @@
+"""Holds a night's steps against a baseline: bit for bit where that can be asked, else early on."""
+
+from dataclasses import dataclass, field, replace
+
+from ..baselines.early import Early
+from ..baselines.environment import changes, label, origin_of
+from ..baselines.exact import parting
+from ..baselines.fallback import EarlyComparer
+from ..baselines.steps import Digests
+from ..baselines.store import Baseline
+from ..verdict import Difference
+from .baseline_night import Night
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bits:
+    #: Whether every bit had to agree.
+    exact: bool = False
+    #: None if no digests could be compared.
+    same: bool | None = None
+    #: What fails the check.
+    difference: Difference | None = None
+    first_step: int | None = None
+    steps: int = 0
+    margin: float | None = None
+    #: Metrics that differ from the baseline's.
+    moved: list[str] = field(default_factory=list)
+    #: All that differs besides: versions, the commit, the command and settings.
+    changes: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def compare_bits(night: Night, baseline: Baseline) -> Bits:
+    early = Early.of(night.run.trace)
+    bits = Bits(changes=_changes(night, baseline, early))
+    if baseline.seed != night.training.seed:
+        note = f"the baseline is that of seed {baseline.seed}, so only the bounds apply"
+        return replace(bits, notes=[note])
+    is_own = baseline.environment == night.environment
+    moved = [
+        f"{name} is {night.metrics.get(name, 'missing')}, was {value}"
+        for name, value in baseline.metrics.items()
+        if night.metrics.get(name) != value
+    ]
+    notes = [] if is_own else [_stand_in(baseline)]
+    bits = replace(bits, moved=moved, notes=notes)
+    if baseline.digests:
+        digests = Digests.of(night.run.trace, like=baseline.digests)
+        part = parting(baseline.digests, digests)
+        difference, first_step = (part.difference, part.first_step) if part else (None, None)
+        bits = replace(bits, exact=is_own, same=not part, first_step=first_step)
+        if is_own or not part:
+            steps = min(baseline.digests.steps, digests.steps)
+            return replace(bits, difference=difference, steps=steps)
+        # These may follow from rounding, by way of a rule that stops or slows down a training.
+        ends = changes(_end(baseline.digests), _end(digests))
+        bits = replace(bits, changes=[*bits.changes, *ends])
+    else:
+        notes.append("the training did not repeat itself when it was stored, so no bits compare")
+    comparer = EarlyComparer(baseline.early, early, baseline.environment, night.environment)
+    agreement = comparer.compare()
+    return replace(
+        bits,
+        difference=agreement.difference,
+        steps=agreement.steps + bool(agreement.difference),
+        margin=agreement.margin,
+        notes=notes if agreement.difference else [*notes, str(agreement)],
+    )
+
+
+def _end(digests: Digests) -> dict[str, str]:
+    lines = next(iter(digests.trainings.values()))
+    return {"the number of steps": str(digests.steps), "the last lr": lines[-1].rate}
+
+
+def _stand_in(baseline: Baseline) -> str:
+    return (
+        f"no baseline has this environment, so {label(baseline.environment)} stands in, up to "
+        "rounding"
+    )
+
+
+def _changes(night: Night, baseline: Baseline, early: Early) -> list[str]:
+    def facts(origin: dict[str, str], seed: int) -> dict[str, str]:
+        return {"commit": origin["commit"], "command": origin["command"], "seed": str(seed)}
+
+    origin = origin_of(night.training)
+    old, new = baseline.early.steps[0].settings, early.steps[0].settings
+    return [
+        *changes(baseline.environment, night.environment),
+        *changes(facts(baseline.origin, baseline.seed), facts(origin, night.training.seed)),
+        *changes(old, new),
+    ]

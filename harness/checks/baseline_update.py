@@ -1,0 +1,155 @@
+"""Stores a night's run as the baseline of its environment, and other seeds' as its bounds."""
+
+import math
+
+from ..baselines.early import COARSE, Early
+from ..baselines.environment import changes, origin_of
+from ..baselines.exact import differing_inputs, parting
+from ..baselines.fallback import EarlyComparer
+from ..baselines.metrics import metrics_of
+from ..baselines.steps import Digests, final_digest, named_groups
+from ..baselines.store import Baseline, Calibration
+from ..compare.envelope import EARLY_STEPS
+from ..errors import NoVerdict
+from ..launch.run import Run
+from ..trace.plan import Plan
+from ..verdict import Verdict
+from ..wording import counted
+from .baseline_bits import compare_bits
+from .baseline_night import Night
+from .baseline_quality import stored_quality
+from .baseline_verdict import expense_of
+
+# In epsilons. A 16-bit precision's own is so large that more would no longer be like rounding.
+_DISTURBANCE = 4.0
+
+
+def updated(night: Night) -> Verdict:
+    store, seeds = night.store, night.options.calibrate
+    old = next((b for b in store.baselines if b.environment == night.environment), None)
+    notes = _what_changed(night, old) if old else []
+    # All runs come before any write, so that one that fails leaves everything as it was.
+    baseline = _recorded(night) if notes or not old else None
+    calibration = _calibrated(night, seeds) if seeds else None
+    path = store.path(night.environment)
+    summary = f"kept {path}, since nothing changed"
+    if baseline:
+        store.write(baseline)
+        summary = f"{'updated' if old else 'stored'} {path}"
+        notes += _caveats(night, baseline, is_calibrated=bool(seeds))
+    if calibration:
+        notes += _shifts(store.calibration, calibration)
+        store.write_calibration(calibration)
+        summary += f", and stored the bounds of {counted(calibration.seeds, 'seed')}"
+    quality = stored_quality(night)
+    notes += [quality.lack] if quality.lack else quality.notes()
+    found = {"outcome": "stored", "baseline": str(path), "metrics": quality.details(night)}
+    return Verdict(
+        check="",
+        verdict="pass",
+        summary=summary,
+        notes=tuple(notes),
+        details=night.details() | found,
+    )
+
+
+def _what_changed(night: Night, old: Baseline) -> list[str]:
+    """Nothing, if the file can stay as it is."""
+    bits = compare_bits(night, old)
+    found = [f"step {bits.difference.step}: {bits.difference.detail}"] if bits.difference else []
+    found += [*bits.moved, *expense_of(night, old).excesses]
+    if old.limit != night.training.steps:
+        found.append(f"the limit on steps is {night.training.steps}, was {old.limit}")
+    if bits.same and not found and night.better.keys() <= old.metrics.keys():
+        return []
+    return [*found, *bits.changes] or ["the run was recorded anew"]
+
+
+def _recorded(night: Night) -> Baseline:
+    """Only what a second run repeats is stored, or every night would raise a false alarm."""
+    run, rerun = night.run, night.again("rerun")
+    digests: Digests | None = None
+    first = Digests.of(run.trace)
+    second = Digests.of(rerun.trace, like=first)
+    if not parting(first, second):
+        ignored = differing_inputs(first, second)
+        digests = Digests.of(run.trace, ignored=ignored) if ignored else first
+    repeated = metrics_of(rerun)
+    metrics = {name: night.metrics[name] for name in night.better if name in night.metrics}
+    if broken := [name for name, value in metrics.items() if not math.isfinite(value)]:
+        raise NoVerdict(f"{broken[0]} is {metrics[broken[0]]}, which is no baseline to keep")
+    return Baseline(
+        origin=origin_of(night.training),
+        environment=night.environment,
+        seed=night.training.seed,
+        limit=night.training.steps,
+        metrics={name: value for name, value in metrics.items() if repeated.get(name) == value},
+        cost=night.cost,
+        early=_early(night, rerun),
+        digests=digests,
+    )
+
+
+def _early(night: Night, rerun: Run) -> Early:
+    again = Early.of(rerun.trace)
+    early = Early.of(night.run.trace).with_generators_of(again)
+    plan = Plan(disturbance=_DISTURBANCE if early.epsilon < COARSE else 1.0, stop_at=EARLY_STEPS)
+    run = night.training.launch("disturbed", plan, slot=night.run.slot)
+    shaken = night.training.verified(run, "the run that measures rounding")
+    sides = [named_groups(each.trace).get(early.training) for each in (night.run, shaken)]
+    if not (sides[0] and sides[1]) or early.inputs != again.inputs:
+        return early
+    measured = early.with_limits(sides[0], sides[1])
+    agreement = EarlyComparer(measured, again, night.environment, night.environment).compare()
+    return early if agreement.difference else measured
+
+
+def _calibrated(night: Night, seeds: int) -> Calibration:
+    if not night.better:
+        raise NoVerdict("the run has no loss and reports no metric. Declare its metrics file")
+    runs = [night.run, *night.further_runs(1, seeds)]
+    if len({final_digest(run.trace) for run in runs}) == 1:
+        raise NoVerdict(
+            "every seed gave the same weights. Does the script use the seed it is given?"
+        )
+    results = [metrics_of(run) for run in runs]
+    values = {name: [each.get(name, math.nan) for each in results] for name in night.metrics}
+    for name in night.better:
+        for seed, value in enumerate(values[name], night.training.seed):
+            if not math.isfinite(value):
+                raise NoVerdict(
+                    f"seed {seed} gave no finite {name}. A training that some seeds break has no "
+                    "bounds: mend it first"
+                )
+    return Calibration(
+        origin=origin_of(night.training),
+        environment=night.environment,
+        limit=night.training.steps,
+        first_seed=night.training.seed,
+        better=night.better,
+        values={name: each for name, each in values.items() if all(map(math.isfinite, each))},
+    )
+
+
+def _caveats(night: Night, baseline: Baseline, *, is_calibrated: bool) -> list[str]:
+    found = []
+    if not baseline.digests:
+        judges = "its first steps and the bounds" if baseline.early.limits else "the bounds alone"
+        found.append(
+            f"a second run had other bits, so {judges} will judge this training. The rerun check "
+            "tells why"
+        )
+    others = [each for each in night.store.baselines if each.environment != night.environment]
+    if others:
+        found.append(f"{counted(len(others), 'baseline')} of other environments stayed as stored")
+    if night.store.calibration and not is_calibrated:
+        found.append("the bounds stayed as stored. If quality was meant to move, calibrate again")
+    return found
+
+
+def _shifts(old: Calibration | None, new: Calibration) -> list[str]:
+    def means(calibration: Calibration) -> dict[str, str]:
+        values = {name: calibration.values[name] for name in calibration.better}
+        return {f"the mean {n}": f"{sum(each) / len(each):.4g}" for n, each in values.items()}
+
+    return changes(means(old), means(new)) if old else []

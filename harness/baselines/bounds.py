@@ -19,7 +19,7 @@ from .metrics import Better
 LOOKS = {1: 0.0, 3: 0.1, 8: 0.9}
 #: A result is clear unless so few healthy ones would be as bad.
 UNCLEAR = 0.05
-#: How often the smallest detectable drop is detected, at least.
+#: How often the smallest detectable drop is detected.
 POWER = 0.9
 
 # Where seeds agree to this part of the value, rounding is the larger source of chance.
@@ -57,7 +57,7 @@ class Bounds:
 
     @property
     def smallest_drop(self) -> float:
-        """A shift of all seeds by this much is found nine times in ten, or more often."""
+        """A shift of all seeds by this much is found nine times in ten."""
 
         def missed(drop: float) -> float:
             levels = dict.fromkeys(LOOKS, UNCLEAR) | {max(LOOKS): self.rate * LOOKS[max(LOOKS)]}
@@ -69,6 +69,8 @@ class Bounds:
             return float(np.nansum(chances)) - (1 - POWER)
 
         drop = optimize.brentq(missed, 0, 100 * self._spread, xtol=1e-4 * self._spread)
+        # The true spread may be larger than few seeds show.
+        drop *= stats.t.ppf(POWER, self._count - 1) / stats.norm.ppf(POWER)
         return abs(self._value(self._mean - drop) - self.centre)
 
     def judge(self, values: Sequence[float]) -> Finding:

@@ -86,7 +86,8 @@ def _by_training(entries: list[Entry]) -> dict[str, list[Entry]]:
     found: dict[str, list[Entry]] = defaultdict(list)
     titles: dict[str, str] = {}
     for entry in entries:
-        name, device = entry["name"], entry["details"].get("environment", {}).get("device")
+        name: str = entry["name"]
+        device = entry["details"].get("environment", {}).get("device")
         if device:
             titles[name] = name if device == "cpu" else f"{name} on {device}"
         found[titles.get(name, name)].append(entry)

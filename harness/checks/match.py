@@ -8,7 +8,8 @@ from ..compare.traces import Groups, Rules, compare, differing_metrics
 from ..diagnose import chance
 from ..diagnose.budget import Budget
 from ..diagnose.describe import Scene
-from ..diagnose.pair import Again, Diagnosis, Experiment, explain
+from ..diagnose.inquiry import Diagnosis
+from ..diagnose.pair import Again, Experiment, explain
 from ..diagnose.residue import gradient_factor
 from ..diagnose.state import RESTORABLE
 from ..errors import NoVerdict
@@ -75,7 +76,7 @@ def check_match(
             _require_same_draws(comparison)
         scene = Scene(first, second, comparison)
         found = explain(Experiment(scene, prepare, compared, allow), Budget(max_runs))
-    return judged(
+    verdict = judged(
         comparison,
         (first, second),
         rounding=rules.envelopes is not None,
@@ -84,6 +85,7 @@ def check_match(
         metrics=differing_metrics(first.trace.groups, second.trace.groups),
         allow=allow,
     )
+    return replace(verdict, details={**verdict.details, **found.details})
 
 
 def _require_same_draws(comparison: Comparison) -> None:

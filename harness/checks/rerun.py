@@ -1,21 +1,22 @@
 """Does this training give the same bits twice?"""
 
 import contextlib
-from collections.abc import Collection
-from dataclasses import replace
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
 
 from ..compare.group import Comparison
 from ..compare.traces import Rules, compare, differing_metrics
 from ..diagnose import chance
-from ..diagnose.budget import HORIZON, Budget, NoReplay
+from ..diagnose.budget import HORIZON, Budget
 from ..diagnose.causes import cause
-from ..diagnose.pair import Diagnosis
+from ..diagnose.inquiry import Diagnosis, Inquiry, diagnose
+from ..diagnose.operators import Lead, Look
 from ..errors import NoVerdict
 from ..launch.launcher import side_by_side
 from ..launch.run import Run
 from ..trace.plan import REVERSED, Plan
 from ..training import Training
-from ..verdict import Verdict
+from ..verdict import Cause, Verdict
 from .common import MAX_RUNS, allowed, check, judged
 from .rounding import compare_within_rounding
 
@@ -67,8 +68,11 @@ def check_rerun(
     found = Diagnosis()
     if comparison.difference:
         suspects = [id for id in (*chance.SOURCES, *["threads"] * vary) if id not in allow]
-        found = _explain(training, plan, comparison, rules, suspects, Budget(max_runs))
-    return judged(
+        budget = Budget(max_runs)
+        found = diagnose(
+            lambda pins: _Inquiry(training, plan, comparison, rules, suspects, budget, pins), budget
+        )
+    verdict = judged(
         comparison,
         (first, second),
         rounding=rules.envelopes is not None,
@@ -77,6 +81,7 @@ def check_rerun(
         metrics=differing_metrics(ours, theirs),
         allow=allow,
     )
+    return replace(verdict, details={**verdict.details, **found.details})
 
 
 def require_fresh_start(first: Run, second: Run) -> None:
@@ -96,40 +101,44 @@ def _disturbed(training: Training, plan: Plan, size: float) -> Run:
     return training.verified(run, "the run that measures rounding")
 
 
-def _explain(
-    training: Training,
-    plan: Plan,
-    comparison: Comparison,
-    rules: Rules,
-    suspects: list[str],
-    budget: Budget,
-) -> Diagnosis:
-    assert comparison.difference
-    # With several trainings in a run, the first to reach a step would end the others.
-    is_single = not comparison.difference.training.startswith(("trial", "attempt"))
-    end = comparison.difference.step + HORIZON if is_single else None
+@dataclass
+class _Inquiry(Inquiry):
+    training: Training
+    plan: Plan
+    comparison: Comparison
+    rules: Rules
+    suspects: list[str]
+    budget: Budget
+    pins: chance.Pins
 
-    def replay(pins: chance.Pins) -> Run:
-        pinned = replace(plan, pins=plan.pins | pins, stop_at=end)
-        return budget.spend(lambda: training.launch("replay", pinned))
+    def run(self) -> None:
+        search = chance.ChanceSearch(
+            self._replay, self._compare, self.leads, self.suspects, self.pins
+        )
+        self.found.extend(search.causes(expected=True))
 
-    def agree(a: Run, b: Run) -> bool:
-        return compare(a.trace.groups, b.trace.groups, rules).difference is None
+        def again(look: Look) -> Iterator[Run]:
+            return (self._replay(self.pins, look) for _ in range(2))
 
-    found = Diagnosis()
-    for pins in chance.PIN_SETS:
-        try:
-            found = Diagnosis()
-            search = chance.ChanceSearch(replay, agree, suspects, pins)
-            found.causes.extend(search.causes(expected=True))
-            break
-        except NoReplay as reason:
-            found.notes.append(str(reason))
-            if found.causes or budget.is_spent:
-                break
-    if found.notes and not found.causes:
-        found.causes = chance.suspected(comparison)
-    if not found.causes and comparison.difference.aspect == "length":
-        found.causes = [cause("step-count", comparison.difference.detail)]
-    found.causes = found.causes or [cause("unknown", "no replay explains the difference")]
-    return found
+        # The pinned runs may have agreed by chance.
+        self.leads.setdefault("unknown", Lead((), self.comparison, again, self._compare, True))
+
+    def causes(self, *, cut_short: bool) -> list[Cause]:
+        difference = self.comparison.difference
+        assert difference
+        found = self.found or (chance.suspected(self.comparison) if cut_short else [])
+        if not found and difference.aspect == "length":
+            return [cause("step-count", difference.detail)]
+        return found
+
+    def _replay(self, pins: chance.Pins, look: Look) -> Run:
+        difference = self.comparison.difference
+        assert difference
+        # With several trainings in a run, the first to reach a step would end the others.
+        is_single = not difference.training.startswith(("trial", "attempt"))
+        end = difference.step + HORIZON if is_single else None
+        plan = look.applied(replace(self.plan, pins=self.plan.pins | pins, stop_at=end))
+        return self.budget.spend(lambda: self.training.launch("replay", plan))
+
+    def _compare(self, a: Run, b: Run, until: int | None) -> Comparison:
+        return compare(a.trace.groups, b.trace.groups, replace(self.rules, until=until))

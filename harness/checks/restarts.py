@@ -8,7 +8,8 @@ from ..compare.traces import Groups, Rules, compare, differing_metrics
 from ..diagnose.budget import Budget
 from ..diagnose.causes import cause
 from ..diagnose.describe import Scene
-from ..diagnose.pair import Again, Diagnosis, Experiment, explain
+from ..diagnose.inquiry import Diagnosis
+from ..diagnose.pair import Again, Experiment, explain
 from ..errors import NoVerdict
 from ..launch.checkpoints import Checkpoint
 from ..launch.run import Run
@@ -63,8 +64,9 @@ class Restart:
         found = Diagnosis()
         if comparison.difference:
             scene = Scene(reference, run, comparison, self.checkpoint)
-            found = explain(Experiment(scene, self.prepare, compared, allow), budget)
-        return judged(
+            experiment = Experiment(scene, self.prepare, compared, allow, self.latest + 1)
+            found = explain(experiment, budget)
+        verdict = judged(
             comparison,
             (reference, run),
             rounding=rules.envelopes is not None,
@@ -74,6 +76,7 @@ class Restart:
             metrics=differing_metrics(last_attempts(reference), last_attempts(run)),
             allow=allow,
         )
+        return replace(verdict, details={**verdict.details, **found.details})
 
     def _broken(self) -> Verdict | None:
         """The verdict on a restart that does not even go on from its checkpoint."""

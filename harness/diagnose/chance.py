@@ -1,20 +1,18 @@
 """Finds the sources of chance that matter: pin them all, then vary one at a time."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 from ..compare.aspects import generator_title
 from ..compare.group import Comparison
 from ..launch.run import Run
 from ..verdict import Cause
 from .causes import cause
+from .operators import Lead, Look
 
 SOURCES = ("rng-torch", "rng-numpy", "rng-python", "hash-order", "clock", "file-order")
 
 Pins = dict[str, int]
-
-#: Tried in turn. A false time or process id breaks some scripts, such as one that asks the
-#: system about its own process.
-PIN_SETS = (dict.fromkeys(SOURCES, 0), {id: 0 for id in SOURCES if id != "clock"})
 
 # Two hash seeds often put a small set into the same order, so a few more are tried.
 _VARIANTS = (1, 2, 3, 4)
@@ -32,29 +30,35 @@ _PRIVATE_FIXES = {
 
 
 class ChanceSearch:
-    """`replay` makes a run with these pins, and `agree` tells whether two such runs agree."""
+    """`replay` makes a run with these pins, and `compare` compares two such runs up to a step.
+
+    Where an operator may be at fault, the runs that show it are added to `leads`.
+    """
 
     def __init__(
         self,
-        replay: Callable[[Pins], Run],
-        agree: Callable[[Run, Run], bool],
+        replay: Callable[[Pins, Look], Run],
+        compare: Callable[[Run, Run, int | None], Comparison],
+        leads: dict[str, Lead],
         suspects: Sequence[str],
         pins: Pins,
         pinned: Run | None = None,
     ) -> None:
         self._replay = replay
-        self._agree = agree
+        self._compare = compare
+        self._leads = leads
         self._suspects = suspects
         self._pins = dict(pins)
         self._pinned = pinned
 
     def causes(self, *, expected: bool) -> Iterator[Cause]:
         """`expected` says that the runs differ and nothing else explains it."""
-        self._pinned = self._pinned or self._replay(self._pins)
-        if expected and not self._is_repeatable():
+        self._pinned = self._pinned or self._replay(self._pins, Look())
+        if expected and (lead := self._difference(self._pins)):
+            self._leads["kernel"] = self._leads["unknown"] = replace(lead, by_chance=True)
             self._pins["kernel"] = 0
-            self._pinned = self._replay(self._pins)
-            if not self._is_repeatable():
+            self._pinned = self._replay(self._pins, Look())
+            if self._difference(self._pins):
                 return
             yield cause(
                 "kernel", "an operator gives other outputs for the same inputs", confirmed=True
@@ -72,14 +76,22 @@ class ChanceSearch:
             if guilty:
                 return
 
-    def _is_repeatable(self) -> bool:
+    def _difference(self, pins: Pins) -> Lead | None:
+        """How a run with these pins differs from the pinned one, if it does."""
         assert self._pinned
-        return self._agree(self._pinned, self._replay(self._pins))
+        runs, sides = (self._pinned, self._replay(pins, Look())), (dict(self._pins), dict(pins))
+
+        def again(look: Look) -> Iterator[Run]:
+            return (self._replay(each, look) for each in sides)
+
+        comparison = self._compare(*runs, None)
+        return Lead(runs, comparison, again, self._compare) if comparison.difference else None
 
     def _matters(self, sources: Sequence[str], variant: int) -> bool:
-        assert self._pinned
-        varied = self._pins | dict.fromkeys(sources, variant)
-        return bool(sources) and not self._agree(self._pinned, self._replay(varied))
+        lead = self._difference(self._pins | dict.fromkeys(sources, variant)) if sources else None
+        if lead and list(sources) == ["threads"]:
+            self._leads["threads"] = lead
+        return lead is not None
 
     def _bisect(self, sources: Sequence[str], variant: int, known: bool) -> Iterator[str]:
         """Those that matter. `known` says that varying them all at once changed the result."""

@@ -1,17 +1,18 @@
 """Explains why one run differs from another that it should equal: a restart, or a variant."""
 
-from collections.abc import Callable, Collection
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, replace
 
 from ..compare.group import Comparison
 from ..compare.traces import Rules, compare
 from ..launch.run import Run
 from ..trace.plan import Plan
-from ..verdict import Cause, Difference
+from ..verdict import Cause
 from . import chance
-from .budget import HORIZON, Budget, NoReplay
-from .causes import cause
+from .budget import HORIZON, Budget
 from .describe import Scene
+from .inquiry import Diagnosis, Inquiry, diagnose
+from .operators import Lead, Look
 from .residue import residue
 from .state import StateSearch, suspects
 
@@ -33,6 +34,8 @@ class Experiment:
     #: Compares a second side with a first, up to a step.
     compare: Callable[[Run, Run, int | None], Comparison]
     allow: Collection[str] = ()
+    #: A replay cannot stop before this step, or it would miss its crash.
+    earliest_stop: int = 0
 
     def plans(self, pins: chance.Pins, end: int | None) -> tuple[Plan, Plan]:
         """For the first side, which keeps its state, and for the second, which may take it over."""
@@ -63,28 +66,13 @@ class Experiment:
         return reference, again(second), again, second
 
 
-@dataclass
-class Diagnosis:
-    causes: list[Cause] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-
-
 def explain(experiment: Experiment, budget: Budget) -> Diagnosis:
-    for pins in chance.PIN_SETS:
-        investigation, notes = _Investigation(experiment, budget, pins), []
-        try:
-            investigation.run()
-            break
-        except NoReplay as reason:
-            notes.append(str(reason))
-            if budget.is_spent:
-                break
-    causes = [each for each in investigation.causes() if each.id not in experiment.allow]
-    return Diagnosis(causes or [cause("unknown", "no replay explains the difference")], notes)
+    return diagnose(lambda pins: _Investigation(experiment, budget, pins), budget)
 
 
-class _Investigation:
+class _Investigation(Inquiry):
     def __init__(self, experiment: Experiment, budget: Budget, pins: chance.Pins) -> None:
+        super().__init__()
         self._pins = pins
         self._experiment = experiment
         self._scene = experiment.scene
@@ -92,14 +80,13 @@ class _Investigation:
         self._state = StateSearch(
             self._replay, self._judge, self._agree, self._scene.misleading_parts()
         )
-        self._others: list[Cause] = []
         self._finished = False
 
     def run(self) -> None:
         difference = self._scene.comparison.difference
         assert difference
         if difference.aspect == "length" and self._scene.checkpoint:
-            self._others, self._finished = [self._residue(self._scene.comparison)], True
+            self.found, self._finished = [self._residue(self._scene.comparison)], True
             return
         self._end = difference.step + HORIZON
         self._first, self._second = self._experiment.plans(self._pins, self._end)
@@ -108,40 +95,70 @@ class _Investigation:
         self._finished = True
         parts = list(self._state.parts)
         if left.difference:
-            self._others = [self._residue(left)]
-            self._confirm_residue(parts, left.difference)
+            self.found = [self._residue(left)]
+            self._confirm_residue(parts, left)
             return
-        search = chance.ChanceSearch(
-            lambda pins: self._replay(parts, pins),
-            lambda a, b: self._agree(a, b, self._until(parts)),
-            [id for id in chance.SOURCES if id not in self._experiment.allow],
-            self._pins,
-            self._state.run(parts),
-        )
-        self._others.extend(search.causes(expected=not parts))
+        suspects = [id for id in chance.SOURCES if id not in self._experiment.allow]
+        search = self._chance(parts, self._until(parts), suspects, self._state.run(parts))
+        self.found.extend(search.causes(expected=not parts))
 
-    def causes(self) -> list[Cause]:
-        parts, others = self._state.parts, self._others
+    def causes(self, *, cut_short: bool) -> list[Cause]:
+        parts, others = self._state.parts, self.found
         if not self._finished and not parts:
             # No replay ran. Of the generators, only torch's is nearly sure to matter.
             found = suspects(self._scene.comparison)
             parts = {p: clue for p, clue in found.items() if clue.aspect != "rng" or "torch" in p}
             others = [] if parts else [self._residue(self._scene.comparison)]
         named = self._scene.causes(parts, self._state.confirmed)
-        return named + [each for each in others if each.id not in {known.id for known in named}]
+        named += [each for each in others if each.id not in {known.id for known in named}]
+        return [each for each in named if each.id not in self._experiment.allow]
 
     def _prepare(self) -> Run:
         reference, self._again = self._experiment.prepare(self._first)
         return reference
 
-    def _replay(self, parts: list[str], pins: chance.Pins | None = None) -> Run:
+    def _replay(self, parts: list[str]) -> Run:
+        return self._second_side(self._reference, self._again, parts, self._pins, Look())
+
+    def _second_side(
+        self, reference: Run, again: Again, parts: list[str], pins: chance.Pins, look: Look
+    ) -> Run:
         plan = replace(
             self._second,
-            pins=pins or self._second.pins,
+            pins=pins,
             restore=[*self._second.restore, *parts],
-            restore_from=str(self._reference.folder.root),
+            restore_from=str(reference.folder.root),
         )
-        return self._budget.spend(lambda: self._again(plan))
+        return self._budget.spend(lambda: again(self._looking(plan, look)))
+
+    def _looking(self, plan: Plan, look: Look) -> Plan:
+        stop_at = look.stop_at and max(look.stop_at, self._experiment.earliest_stop)
+        return replace(look, stop_at=stop_at).applied(plan)
+
+    def _both_sides(self, parts: list[str], look: Look) -> Iterator[Run]:
+        reference, again = self._reference, self._again
+        if look.watch or reference.folder.posted("compiled"):
+            plan = self._looking(self._first, look)
+
+            def prepare() -> Run:
+                nonlocal again
+                run, again = self._experiment.prepare(plan)
+                return run
+
+            reference = self._budget.spend(prepare)
+        yield reference
+        yield self._second_side(reference, again, parts, self._pins, look)
+
+    def _chance(
+        self, parts: list[str], end: int, suspects: list[str], pinned: Run | None = None
+    ) -> chance.ChanceSearch:
+        def replay(pins: chance.Pins, look: Look) -> Run:
+            return self._second_side(self._reference, self._again, parts, pins, look)
+
+        def compared(a: Run, b: Run, until: int | None) -> Comparison:
+            return compare(a.trace.groups, b.trace.groups, Rules(until=until or end))
+
+        return chance.ChanceSearch(replay, compared, self.leads, suspects, self._pins, pinned)
 
     def _judge(self, run: Run, parts: list[str]) -> Comparison:
         found = self._experiment.compare(self._reference, run, self._until(parts, run))
@@ -170,19 +187,23 @@ class _Investigation:
         }
         return residue(left, self._scene.checkpoint, threads_differ=len(threads) > 1)
 
-    def _confirm_residue(self, parts: list[str], left: Difference) -> None:
-        (found,) = self._others
+    def _confirm_residue(self, parts: list[str], left: Comparison) -> None:
+        assert left.difference
+        (found,), step, run = self.found, left.difference.step, self._state.run(parts)
         if found.id in ("computation", "unknown") and not self._agree(
-            self._state.run(parts), self._replay(parts), left.step
+            run, self._replay(parts), step
         ):
-            search = chance.ChanceSearch(
-                lambda pins: self._replay(parts, pins),
-                lambda a, b: self._agree(a, b, left.step),
-                [],
-                self._pins,
+            self.found = list(self._chance(parts, step, []).causes(expected=True))
+            return
+        if found.id in _BY_GRADIENTS and step - 1 in range(*self._first.keep_gradients):
+            lent = self._replay([*parts, "gradients"])
+            after = self._experiment.compare(self._reference, lent, step)
+            self.found = [replace(found, confirmed=after.first_step is None)]
+        # Under rounding, what is "unknown" lies in the chaos of late steps.
+        if found.id in ("computation", "threads") or (found.id == "unknown" and not left.envelope):
+            self.leads[found.id] = Lead(
+                (self._reference, run),
+                left,
+                lambda look: self._both_sides(parts, look),
+                self._experiment.compare,
             )
-            self._others = list(search.causes(expected=True))
-        elif found.id in _BY_GRADIENTS and left.step - 1 in range(*self._first.keep_gradients):
-            run = self._replay([*parts, "gradients"])
-            after = self._experiment.compare(self._reference, run, left.step)
-            self._others = [replace(found, confirmed=after.first_step is None)]

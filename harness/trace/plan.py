@@ -5,7 +5,7 @@ import os
 import time
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 VARIABLE = "TRAINING_HARNESS_RUN"
 #: In place of a run's folder, for a process that only loads torch to be forked later.
@@ -16,6 +16,15 @@ REVERSED = -1
 SPEED_OPTIONS = frozenset(
     ["params", "param_names", "initial_lr", "foreach", "fused", "capturable", "differentiable"]
 )
+#: The pin "compiler" is the index of the last of these that compiled code goes through.
+STAGES = ("eager", "dynamo", "aot-autograd")
+
+
+class Watch(NamedTuple):
+    step: int
+    turn: int
+    #: Try each operator this many more times on copies of its inputs, to see whether it repeats.
+    tries: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,6 +66,9 @@ class Plan:
     #: "rng-torch of NAME" for one generator.
     restore: list[str] = field(default_factory=list)
     restore_from: str | None = None
+
+    #: Note every operator of one step.
+    watch: Watch | None = None
 
 
 @dataclass(frozen=True)

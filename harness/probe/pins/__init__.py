@@ -26,6 +26,10 @@ def install() -> None:
         when_imported("torch", "pins:change_threads")
     if "kernel" in pins or current.plan.deterministic:
         when_imported("torch", "pins:pin_kernels")
+    if pins:
+        when_imported("torch._dynamo", "pins.compiler:pin_compiler")
+    if current.plan.watch:
+        when_imported("torch", "replay.watcher:begin_with_optimizer")
 
 
 def change_threads(torch: ModuleType) -> None:

@@ -6,9 +6,15 @@ from .base import Intervention
 from .disturber import Disturber
 from .keeper import Keeper
 from .restorer import Restorer
+from .watcher import Watcher
 
 
 def interventions(inventory: Inventory) -> list[Intervention]:
     plan = current.plan
-    wanted = [(Restorer, plan.restore_from), (Keeper, plan.keep), (Disturber, plan.disturbance)]
+    wanted = [
+        (Restorer, plan.restore_from),
+        (Keeper, plan.keep),
+        (Disturber, plan.disturbance),
+        (Watcher, plan.watch),
+    ]
     return [kind(inventory) for kind, is_planned in wanted if is_planned]

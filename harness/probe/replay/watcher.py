@@ -1,0 +1,78 @@
+"""Watches the operators of one step, from the return of the step before it."""
+
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch.optim import Optimizer
+from torch.utils import _python_dispatch as dispatch
+
+from ...trace.operators import SUFFIX
+from ...trace.plan import Watch
+from .. import current, identity
+from ..inventory import Inventory
+from ..patching import wrap
+from .base import Intervention, Position, kept_file
+from .operators import OperatorMode
+
+
+class Watcher(Intervention):
+    def __init__(self, inventory: Inventory) -> None:
+        super().__init__(inventory)
+        assert current.plan.watch is not None
+        self._watch = Watch(*current.plan.watch)
+        self._mode: OperatorMode | None = None
+        self._is_done = False
+        self._follow((0, 0))
+
+    def loaded(self, at: Position) -> None:
+        self._follow(at)
+
+    def iterator_made(self, at: Position, label: str) -> None:
+        self._follow(at)
+
+    def entering(self, at: Position) -> None:
+        self._follow(at)
+        if self._mode:
+            self._mode.entering()
+
+    def updating(self, at: Position, optimizer: Optimizer) -> None:
+        if self._mode:
+            self._mode.phase = "update"
+
+    def stepped(self, at: Position) -> None:
+        if self._mode and at == (self._watch.step, self._watch.turn):
+            path = kept_file(current.folder.state, identity.rank_and_ranks()[0])
+            self._mode.log(self.inventory.state()).write(path.with_suffix(SUFFIX))
+            self._is_done = True
+        if self._mode:
+            self._mode.close()
+            if dispatch._get_current_dispatch_mode() is self._mode:
+                self._mode.__exit__(None, None, None)
+            self._mode = None
+        self._follow(at)
+
+    def _follow(self, at: Position) -> None:
+        """Turn the mode on in this thread, if the watched step may be the next."""
+        from ..recorder import safely
+
+        step, turn, tries = self._watch
+        # Leaving inference mode would turn it off again, unnoticed.
+        if self._is_done or at[0] != step - (turn == 0) or torch.is_inference_mode_enabled():
+            return
+        self._mode = self._mode or OperatorMode(tries, safely)
+        if self._mode not in dispatch._get_current_dispatch_mode_stack():
+            self._mode.__enter__()
+
+
+def begin_with_optimizer(_: ModuleType) -> None:
+    """No step returns before the first, and what it computes may come before any module's call."""
+    from ..recorder import observe
+
+    def construct(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+        original(*args, **kwargs)
+        # The first look at a training makes its watcher.
+        observe(lambda training: None)
+
+    wrap(Optimizer, "__init__", construct)

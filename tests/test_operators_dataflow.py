@@ -27,11 +27,11 @@ class Layer(nn.Module):
 def watched(tmp_path):
     """One step of a model whose second layer is this function or module."""
 
-    def watched(layer, tries=4, optimizer=torch.optim.SGD):
+    def watched(layer, tries=4, **options):
         torch.manual_seed(0)
         layer = layer() if isinstance(layer, type) else Layer(layer)
         model, x = nn.Sequential(nn.Linear(8, 8), layer, nn.Dropout(0.2)), torch.randn(8, 8)
-        optimizer, inventory = optimizer(model.parameters(), lr=0.1), Inventory()
+        optimizer, inventory = torch.optim.SGD(model.parameters(), 0.1, **options), Inventory()
         inventory.add(model)
         inventory.add(optimizer)
         mode = OperatorMode(tries, call)
@@ -85,9 +85,9 @@ PROGRAMS = {
         "where the other goes on with aten.tanh",
     ),
     "one that is missing": (
-        lambda x: x.abs().tanh(),
+        lambda x: x.relu().tanh(),
         lambda x: x.tanh(),
-        "aten.abs",
+        "aten.relu",
         "the first run calls",
     ),
     "in place": (
@@ -152,7 +152,7 @@ def test_memory_that_nothing_has_filled(watched):
 
 
 def test_a_difference_from_before_the_step_is_laid_on_no_operator(watched):
-    a, b = torch.ones(8), torch.full((8,), 2.0)
+    a, b = torch.ones(8), torch.full((8,), 3.0)
     found = findings.parting(1, (watched(lambda x: x * a), watched(lambda x: x * b)), 0.0)
     assert (found.details, found.where) == ({}, None)
     assert "an input of aten.mul" in found.text
@@ -164,7 +164,7 @@ def test_a_backward_function_of_the_users(watched):
 
 
 def test_another_update(watched):
-    logs = watched(nn.Tanh), watched(nn.Tanh, optimizer=torch.optim.Adagrad)
+    logs = watched(nn.Tanh), watched(nn.Tanh, weight_decay=0.1)
     assert findings.parting(1, logs, 0.0).details["operator"]["phase"] == "update"
 
 

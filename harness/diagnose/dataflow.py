@@ -61,7 +61,8 @@ def first_unsteady(log: OperatorLog) -> Operator | None:
 
 def origin(log: OperatorLog, other: Values) -> Origin | None:
     # Twice an activation may be a fault in this forward pass, and a derivative in that backward.
-    forward = {v.storage for each in log.operators if each.phase == "forward" for v in each.outputs}
+    computed = _computed(log)
+    forward = {s for s, _ in computed} - {s for s, phase in computed if phase != "forward"}
 
     def differs(value: Value) -> bool:
         return other.lacks(value, in_forward=value.storage in forward)
@@ -83,12 +84,7 @@ def origin(log: OperatorLog, other: Values) -> Origin | None:
 
 def _path(log: OperatorLog, differs: Differs, *, direct: bool) -> list[Operator]:
     """The operators that differing results descend from through differing values, in order."""
-    # For each storage, when each phase first computed something in it.
-    computed: dict[tuple[int, str], int] = {}
-    for index, operator in enumerate(log.operators):
-        for value in operator.outputs if operator.kind in _COMPUTING else ():
-            computed.setdefault((value.storage, operator.phase), index)
-
+    computed = _computed(log)
     wanted = {value.storage for value in log.results if differs(value)}
     path = []
     for index, operator in reversed(list(enumerate(log.operators))):
@@ -106,6 +102,15 @@ def _path(log: OperatorLog, differs: Differs, *, direct: bool) -> list[Operator]
             storages = gradients or storages
         wanted |= storages
     return path[::-1]
+
+
+def _computed(log: OperatorLog) -> dict[tuple[int, str], int]:
+    """For each storage and phase, the index of the first operator that computed into it."""
+    computed: dict[tuple[int, str], int] = {}
+    for index, operator in enumerate(log.operators):
+        for value in operator.outputs if operator.kind in _COMPUTING else ():
+            computed.setdefault((value.storage, operator.phase), index)
+    return computed
 
 
 def _values(operators: Iterable[Operator]) -> list[Value]:

@@ -22,7 +22,9 @@ class Finding:
     where: str | None = None
     #: For the verdict's own.
     details: dict[str, Any] = field(default_factory=dict)
-    #: The operator gives other outputs each time.
+    #: Both runs call the operator alike, so the difference is its own.
+    same_call: bool = False
+    #: It gives other outputs each time.
     by_chance: bool = False
 
     def added_to(self, cause: Cause) -> Cause:
@@ -37,7 +39,7 @@ def stage(name: str, where: str | None) -> Finding:
 
 def unsteady(step: int, operator: Operator) -> Finding:
     text = f"{_title(operator)} does not repeat itself on the same inputs"
-    return replace(_named(step, operator, text), by_chance=True)
+    return replace(_named(step, operator, text), same_call=True, by_chance=True)
 
 
 def parting(
@@ -53,22 +55,23 @@ def parting(
         operator = first_unsteady(logs[1]) or first_unsteady(logs[0])
         return unsteady(step, operator) if operator and not tolerance else None
     found = {side: each.operator for side, each in enumerate(origins) if each and each.inputs_agree}
-    if not found:
-        reader = theirs or ours
-        assert reader
-        return Finding(
-            f"the first to differ is an input of {_placed(reader.operator)}, which no operator "
-            "of this step computed"
-        )
     for operator in found.values():
         if operator.kind == "empty":
-            return _named(step, operator, f"memory from {_title(operator)} is read unfilled")
+            text = f"memory from {_title(operator)} is read unfilled"
+            return replace(_named(step, operator, text), same_call=True)
         if operator.unsteady and not tolerance:
             return unsteady(step, operator)
     if len(found) == 2 and _are_twins(found[0], found[1], values[0]):
-        return _named(step, found[1], f"{_title(found[1])} {_how(found[0], found[1])}")
+        return _twins(step, found[0], found[1])
     # An operator that only one of them calls says more than the one that the other goes on with.
-    side = max(found, key=lambda s: (_count(found[s], logs[s]) > _count(found[s], logs[1 - s]), s))
+    extra = [s for s in found if _count(found[s], logs[s]) > _count(found[s], logs[1 - s])]
+    readers = [each.operator for each in origins if each and not each.inputs_agree]
+    if readers and not extra:
+        return Finding(
+            f"the first to differ is an input of {_placed(readers[-1])}, which no operator of "
+            "this step computed"
+        )
+    side = max(extra or found)
     text = f"the {('first', 'second')[side]} run calls {_title(found[side])}"
     if other := origins[1 - side]:
         text += f", where the other goes on with {_placed(other.operator)}"
@@ -79,16 +82,18 @@ def _are_twins(a: Operator, b: Operator, values: Values) -> bool:
     return a.name == b.name and values.same_inputs(a, b)
 
 
-def _how(a: Operator, b: Operator) -> str:
+def _twins(step: int, a: Operator, b: Operator) -> Finding:
     for name in a.arguments | b.arguments:
         ours, theirs = (each.arguments.get(name, "the default") for each in (a, b))
         if ours != theirs:
-            return f"gets the same tensors, but its argument `{name}` is {ours} against {theirs}"
+            how = f"gets the same tensors, but its argument `{name}` is {ours} against {theirs}"
+            return _named(step, b, f"{_title(b)} {how}")
     if b.kind == "random":
-        return "draws other random numbers"
+        return _named(step, b, f"{_title(b)} draws other random numbers")
     outputs = zip(a.outputs, b.outputs, strict=False)
     pairs = [(x.fingerprint, y.fingerprint) for x, y in outputs if x.fingerprint and y.fingerprint]
-    return f"gets the same inputs, and its outputs differ by {relative_distance(pairs):.1e}"
+    how = f"gets the same inputs, and its outputs differ by {relative_distance(pairs):.1e}"
+    return replace(_named(step, b, f"{_title(b)} {how}"), same_call=True)
 
 
 def _count(operator: Operator, log: OperatorLog) -> int:

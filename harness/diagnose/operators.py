@@ -45,7 +45,8 @@ class Lead:
     _position: tuple[int, int] = field(init=False)
 
     def follow(self) -> Finding | None:
-        if not self.comparison.rows:
+        before = self.comparison.clue("weights_in")
+        if not self.comparison.rows or (before and before.step == self.comparison.start):
             return None
         ours, theirs = self.comparison.rows
         self._position = ours[0].position
@@ -73,7 +74,7 @@ class Lead:
                     return findings.unsteady(self._position[0], operator)
         # One that cannot be tried again, or that varies only from process to process.
         found = self._parting(*sides)
-        return found and replace(found, by_chance="operator" in found.details)
+        return replace(found, by_chance=True) if found and found.same_call else None
 
     def _parting(self, a: dict[str, OperatorLog], b: dict[str, OperatorLog]) -> Finding | None:
         step, tolerance = self._position[0], self._tolerance()

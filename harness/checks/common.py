@@ -59,13 +59,7 @@ def curves_of(
     traces: Sequence[Trace], fault: int | None = None, metric: str = ""
 ) -> Callable[[], Picture]:
     """For a verdict that compares nothing. `fault` is a step to mark, and `metric` comes first."""
-
-    def picture() -> Picture:
-        from ..compare.picture import of_traces
-
-        return of_traces(traces, fault, metric)
-
-    return picture
+    return functools.partial(_curves, traces, fault, metric)
 
 
 def allowed(allow: Collection[str] | str, possible: Collection[str]) -> list[str]:
@@ -89,12 +83,6 @@ def judged(
     allow: Sequence[str] = (),
     crash: int | None = None,
 ) -> Verdict:
-    def picture() -> Picture:
-        # NumPy is imported only if a page is wanted.
-        from ..compare.picture import of_comparison
-
-        return of_comparison(comparison, crash)
-
     difference, steps = comparison.difference, comparison.steps
     if not steps:
         raise NoVerdict("the two runs have no step in common")
@@ -120,8 +108,21 @@ def judged(
         difference=difference,
         causes=tuple(causes),
         margin=margin,
-        picture=picture if comparison.sides else None,
+        picture=functools.partial(_picture, comparison, crash) if comparison.sides else None,
         runs=runs,
         differing_metrics=() if difference or rounding else metrics,
         notes=(*notes, *([f"allowed, and taken out: {', '.join(allow)}"] if allow else [])),
     )
+
+
+# These import NumPy only if a page is wanted, and unlike closures let a verdict be pickled.
+def _picture(comparison: Comparison, crash: int | None) -> Picture:
+    from ..compare.picture import of_comparison
+
+    return of_comparison(comparison, crash)
+
+
+def _curves(traces: Sequence[Trace], fault: int | None, metric: str) -> Picture:
+    from ..compare.picture import of_traces
+
+    return of_traces(traces, fault, metric)

@@ -19,7 +19,7 @@ def write_page(verdict: Verdict, path: Path) -> None:
 def section(verdict: Verdict, *, brief: bool = False) -> Markup:
     """All that follows the headline. `brief` draws less, for a page of many verdicts."""
     details = verdict.to_json()["details"]
-    text = json.dumps(details, indent=2, ensure_ascii=False) if details else ""
+    text = json.dumps(details, indent=2, ensure_ascii=False, default=str) if details else ""
     if len(text) > _MOST_DETAIL_CHARACTERS:
         text = f"{text[:_MOST_DETAIL_CHARACTERS]}\n… The rest is in the verdict's JSON."
     return fill("verdict.html", verdict=verdict, pictures=_pictures(verdict, brief), details=text)

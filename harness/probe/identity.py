@@ -1,5 +1,6 @@
 """Which training this process is doing, and with what."""
 
+import itertools
 import os
 import platform
 import sys
@@ -49,6 +50,8 @@ def environment() -> dict[str, Any]:
         "versions": {"torch": str(torch.__version__)}
         | {name: str(version) for name, version in versions.items() if version},
         "cpu": torch.backends.cpu.get_cpu_capability(),
+        "processor": _processor(),
+        "system": " ".join([sys.platform, platform.machine(), *platform.libc_ver()]).strip(),
         "threads": torch.get_num_threads(),
         "deterministic": torch.are_deterministic_algorithms_enabled(),
         "hash": f"{hash('training-harness') & 0xFFFFFFFF:08x}",
@@ -62,3 +65,18 @@ def environment() -> dict[str, Any]:
             "cudnn_deterministic": torch.backends.cudnn.deterministic,
         }
     return found
+
+
+def _processor() -> str:
+    """MKL and oneDNN choose their kernels by the maker and model, not the instruction set alone."""
+    try:
+        with open("/proc/cpuinfo") as file:
+            lines = itertools.takewhile(str.strip, file)
+            facts = {
+                key.strip(): value.strip() for key, _, value in (x.partition(":") for x in lines)
+            }
+    except OSError:
+        return platform.processor()
+    # A virtual machine may give several generations one name.
+    numbers = [facts[key] for key in ("cpu family", "model", "CPU part") if key in facts]
+    return f"{facts.get('model name', platform.machine())} ({'/'.join(numbers)})"

@@ -1,18 +1,32 @@
 import math
 import struct
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from harness.trace.fingerprint import MASK, digest, fingerprint, mix, sample_digests
-from harness.trace.tensors import relative_distance
+from harness.trace.fingerprint import digest, fingerprint, native, sample_digests, table
+from harness.trace.fingerprint.keys import mix
+from harness.trace.tensors import MASK, relative_distance
 
 DTYPES = [torch.float32, torch.float64, torch.bfloat16, torch.float16, torch.int64, torch.uint8]
 DTYPES += [torch.bool, torch.complex64]
 # Around the width of a row, and past one pass over the rows.
-SIZES = st.integers(1, 20) | st.integers(4060, 4090) | st.integers(60_000, 80_000)
+SIZES = st.integers(1, 20) | st.integers(4060, 4090) | st.integers(125_000, 135_000)
+ROW_SIGNS = np.array([-1 if row and mix(2 * row + 1) & 1 else 1 for row in range(100)])
+COLUMN_SIGNS = np.array([-1 if at >= 8 and mix(2 * at) & 1 else 1 for at in range(4072)])
+
+
+@pytest.fixture(autouse=True, scope="module", params=["kernel", "operators"])
+def _each_way(request):
+    """The operators are what a GPU runs."""
+    assert native.load(), "the kernel needs a C compiler"
+    with pytest.MonkeyPatch.context() as patch:
+        if request.param == "operators":
+            patch.setattr(native, "load", lambda: None)
+        yield
 
 
 @st.composite
@@ -22,9 +36,11 @@ def tensors(draw, dtypes=tuple(DTYPES)):
     return values.to(draw(st.sampled_from(dtypes)))
 
 
-def test_digest_is_the_documented_sum():
-    tensor = torch.randn(9000, generator=torch.Generator().manual_seed(0))
-    words = struct.unpack("<9000i", tensor.numpy().tobytes())
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_digest_is_the_documented_sum(dtype):
+    tensor = (torch.randn(9000, generator=torch.Generator().manual_seed(0)) * 50).to(dtype)
+    word = {1: torch.int8, 2: torch.int16}.get(tensor.element_size(), torch.int32)
+    words = tensor.view(word).tolist()
     total = sum(
         word * (mix(2 * (index % 4072)) >> 33 | 1) * (mix(2 * (index // 4072) + 1) >> 1 | 1)
         for index, word in enumerate(words)
@@ -77,7 +93,21 @@ def test_layout_in_memory_does_not_matter(tensor):
 def test_a_sample_has_one_digest_in_any_batch(tensor, count):
     assume(len(tensor) >= count)
     batch = tensor[: len(tensor) // count * count].reshape(count, -1)
-    assert sample_digests(batch) == [digest(sample) for sample in batch]
+    packed = sample_digests(batch)
+    found = struct.unpack(f"{count}Q", packed() if callable(packed) else packed)
+    assert list(found) == [digest(sample) for sample in batch]
+
+
+@given(st.lists(tensors(), min_size=1, max_size=5))
+def test_a_table_holds_the_documented_sums_of_each_tensor(parts):
+    found = table({str(at): part for at, part in enumerate(parts)})
+    for part, result in zip(parts, found.values(), strict=True):
+        values = (torch.view_as_real(part) if part.is_complex() else part).double().flatten()
+        row, column = np.divmod(np.arange(len(values)), 4072)
+        signed = values.numpy() * ROW_SIGNS[row] * COLUMN_SIGNS[column]
+        assert result.sketch == pytest.approx(np.bincount(column % 8, signed, 8), abs=1e-6)
+        assert result.squares == pytest.approx(values.square().sum().item())
+        assert result.digest == digest(part)
 
 
 @given(tensors([torch.float64]), st.sampled_from([1e-9, 1e-5, 1e-2]))

@@ -1,3 +1,4 @@
+import contextlib
 import json
 import shutil
 
@@ -39,7 +40,7 @@ def test_today_records_what_the_sample_holds():
     (new,) = harness.Training(["python", script, "{dir}"]).run().trace.trainings
     (old,) = Trace(SAMPLE).trainings
     for ours, theirs in zip(new.steps(), old.steps(), strict=True):
-        assert ours.weights.packed == theirs.weights.packed
+        assert ours.weights == theirs.weights
         assert ours.batches == theirs.batches
 
 
@@ -54,13 +55,19 @@ def test_a_trace_cut_anywhere_reads_up_to_its_last_whole_step(copy, data):
     assert [s.weights.packed for s in steps] == [next(originals).weights.packed for _ in steps]
 
 
-def test_a_damaged_record_marks_the_trace(copy):
-    (path,) = copy.glob("*.trace")
-    content = bytearray(path.read_bytes())
-    content[len(content) // 2] ^= 1
-    path.write_bytes(content)
-    assert Trace(copy).cut_off == [path]
-    assert Trace(copy).last_step < 4
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.data())
+def test_a_damaged_byte_is_never_taken_for_data(copy, data):
+    (source,) = SAMPLE.glob("*.trace")
+    content = bytearray(source.read_bytes())
+    content[data.draw(st.integers(0, len(content) - 1))] ^= 1 << data.draw(st.integers(0, 7))
+    (copy / source.name).write_bytes(content)
+    with contextlib.suppress(TraceError):
+        trace = Trace(copy)
+        steps = [step for training in trace.trainings for step in training.steps()]
+        for step, original in zip(steps, Trace(SAMPLE).trainings[0].steps(), strict=False):
+            assert step == original
+        assert trace.cut_off or len(steps) == 4
 
 
 def test_a_newer_format_is_refused(copy):

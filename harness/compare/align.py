@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from ..trace.reader import TrainingTrace
 from ..trace.records import Step
 from ..trace.tensors import Fingerprint, Tensors
+from . import shards
 
 Group = Sequence[TrainingTrace]
 #: One step as each rank made it.
@@ -13,8 +14,12 @@ Row = list[Step]
 
 
 def rows(group: Group) -> Iterator[Row]:
-    """Up to the last step that every rank made."""
-    return map(list, zip(*(training.steps() for training in group), strict=False))
+    """Up to the last step that every rank made, with sharded tensors whole."""
+    is_sharded = any(training.is_sharded for training in group)
+    for row in map(list, zip(*(training.steps() for training in group), strict=False)):
+        if is_sharded:
+            shards.join(row)
+        yield row
 
 
 def paired_rows(a: Group, b: Group, until: int | None = None) -> Iterator[tuple[Row, Row]]:

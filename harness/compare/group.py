@@ -1,6 +1,7 @@
 """Walks through the steps of two groups of ranks."""
 
 import math
+import operator
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
@@ -9,6 +10,8 @@ from ..verdict import Difference
 from . import aspects, side
 from .align import Group, Row, paired_ranks, paired_rows
 from .envelope import EARLY_STEPS, Envelope
+
+_circumstances = operator.attrgetter("optimizer", "settings", "eval_mode", "precisions")
 
 
 @dataclass
@@ -42,6 +45,8 @@ class GroupComparer:
         self._envelope = envelope
         larger = max(a, b, key=len)
         self._labels = [str(each.identity) if named or len(larger) > 1 else "" for each in larger]
+        #: The generators that are known to differ.
+        self._other_rng: set[str] = set()
         self._scratch = side.refilled(a, b)
         self._result = Comparison(sides=(a, b), envelope=envelope)
 
@@ -55,9 +60,9 @@ class GroupComparer:
                 # From here on the tolerance is wide, and other samples could hide in it. Where
                 # they differed from the start, as with other padding, the gradients have spoken.
                 self._deciding.add("data")
-            if not result.difference:
+            if not result.difference and not self._is_nothing_new(ours, theirs):
                 self._look_at_everything(ours, theirs, index)
-            if result.difference and not result.first_step:
+            if result.difference and not result.first_step and not _same_bits(ours, theirs):
                 differs = any(self._tensor_differences(ours, theirs, ["weights"], index))
                 result.first_step = last if differs else None
         if not result.difference and "saved" in self._deciding and not self._envelope:
@@ -65,6 +70,15 @@ class GroupComparer:
         if not result.difference and same_length:
             result.difference = self._length_difference(until)
         return result
+
+    def _is_nothing_new(self, ours: Row, theirs: Row) -> bool:
+        """Nearly all steps of a long trace are settled here, without a look at their tensors."""
+        return _same_bits(ours, theirs) and all(
+            _circumstances(x) == _circumstances(y)
+            and [batch[:3] for batch in x.batches] == [batch[:3] for batch in y.batches]
+            and all(name in self._other_rng for name, _ in x.rng.items() - y.rng.items())
+            for x, y in zip(ours, theirs, strict=True)
+        )
 
     def _look_at_everything(self, ours: Row, theirs: Row, index: int) -> None:
         if self._scratch:
@@ -80,6 +94,7 @@ class GroupComparer:
             if _kind(each) not in known:
                 known.add(_kind(each))
                 self._result.clues.append(each)
+        self._other_rng = {name for aspect, name in known if aspect == "rng"}
         if deciding := [each for each in found if each.aspect in self._deciding]:
             entering = [each for each in found if each.aspect == "weights_in"]
             self._result.difference, self._result.rows = (entering + deciding)[0], (ours, theirs)
@@ -115,6 +130,10 @@ class GroupComparer:
                 f"after the last step, other optimizers step {ours[1]} against {theirs[1]} times"
             )
         return Difference(step=step + 1, aspect="length", detail=detail, training=self._labels[0])
+
+
+def _same_bits(ours: Row, theirs: Row) -> bool:
+    return [step.bits for step in ours] == [step.bits for step in theirs]
 
 
 def _kind(difference: Difference) -> tuple[str, str]:

@@ -65,7 +65,7 @@ def report(metrics: Any) -> None:
 
 
 def _numbers(metrics: Mapping[Any, Any]) -> dict[str, Any]:
-    from .settings import as_number
+    from .numbers import as_number
 
     numbers = {str(name): as_number(value) for name, value in metrics.items()}
     return {"values": {name: value for name, value in numbers.items() if value is not None}}

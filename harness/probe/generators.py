@@ -15,6 +15,11 @@ from . import sites
 # torch's samplers make a generator for each epoch, and seed it from the global one.
 _IGNORED_MAKERS = {"torch", "ray", "tempfile", "multiprocessing", "sympy", "networkx", "scipy"}
 _MOST = 64
+_HEADER = object.__basicsize__
+# What ctypes.string_at does, without the audit event that would wake every audit hook.
+_read = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize_t)(
+    ("PyBytes_FromStringAndSize", ctypes.pythonapi)
+)
 
 
 class Private(NamedTuple):
@@ -25,6 +30,7 @@ class Private(NamedTuple):
 
 # NumPy's and torch's generators take no weak references; `_forget_unused` lets go of them.
 _private: list[Private] = []
+_last: dict[str, tuple[object, str]] = {}
 
 
 def watch_python(random: ModuleType) -> None:
@@ -73,15 +79,56 @@ def states() -> dict[str, Any]:
 
 
 def digests(library: str = "") -> dict[str, str]:
-    named = {name: state for name, state in states().items() if name.startswith(library)}
-    return {name: hashlib.sha256(_bytes(state)).hexdigest()[:16] for name, state in named.items()}
+    """Of all generators, or of torch's."""
+    found = {}
+    if not library:
+        if random := sys.modules.get("random"):
+            own = random.getstate.__self__
+            found["python"] = _digest_of("python", (_memory(own), own.gauss_next), random.getstate)
+        if numpy := sys.modules.get("numpy.random"):
+            found["numpy"] = _numpy_digest(numpy)
+    torch = sys.modules["torch"]
+    state = _bytes(torch.default_generator.get_state())
+    found["torch"] = _digest_of("torch", state, lambda: state)
+    if torch.cuda.is_initialized():
+        found["torch cuda"] = _digest(torch.cuda.get_rng_state())
+    for name, generator in private().items() if _private else ():
+        if name.startswith(library):
+            found[name] = _digest(_state(generator))
+    return found
+
+
+def _numpy_digest(numpy: ModuleType) -> str:
+    own = numpy.get_state.__self__
+    if type(source := own._bit_generator) is not numpy.MT19937:
+        return _digest(own.get_state(legacy=False))
+    return _digest_of("numpy", (_memory(own), _memory(source)), lambda: own.get_state(legacy=False))
+
+
+def _digest_of(name: str, sign: object, state: Callable[[], Any]) -> str:
+    """Reading a Mersenne Twister's state is slow, and most steps leave it as it was."""
+    last = _last.get(name)
+    if last is None or last[0] != sign:
+        last = _last[name] = sign, _digest(state())
+    return last[1]
+
+
+def _memory(generator: object) -> bytes:
+    """The object's own bytes, where these generators keep their state, without its header."""
+    return _read(id(generator) + _HEADER, type(generator).__basicsize__ - _HEADER)
+
+
+def _digest(state: Any) -> str:
+    return hashlib.sha256(_bytes(state)).hexdigest()[:16]
 
 
 def _bytes(state: Any) -> bytes:
+    if isinstance(state, bytes):
+        return state
     if isinstance(state, dict):
         return b"".join(map(_bytes, state.values()))
     if hasattr(state, "data_ptr"):
-        return ctypes.string_at(state.data_ptr(), state.nbytes)
+        return _read(state.data_ptr(), state.nbytes)
     if hasattr(state, "tobytes"):
         return bytes(state.tobytes())
     # Version 2 writes equal values alike, whichever of them are the same object.

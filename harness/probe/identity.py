@@ -16,6 +16,8 @@ _LIBRARIES = ("numpy", "torchvision", "ray", "pytorch_lightning", "lightning", "
 def trial() -> str | None:
     """Ray Tune's id of the running trial. One process may run many, one after another."""
     sessions = sys.modules.get("ray.train._internal.session")
+    if sessions is None:
+        return None
     session = getattr(sessions, "_session", None)
     return getattr(getattr(session, "trial_info", None), "id", None)
 

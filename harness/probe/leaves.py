@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
+from torch.nn.parameter import is_lazy
 
 from ..trace.fingerprint import digest
 
@@ -18,6 +19,13 @@ _DEEPEST = 16
 def leaves(value: Any) -> Iterator[tuple[str, Any]]:
     """The parts of `value` by their dotted path. A list of strings or numbers is one part."""
     return itertools.islice(_walk(value, "", _DEEPEST), _MOST)
+
+
+def parts_of(value: Any) -> list[Any]:
+    """The same without paths, and quickly for the usual flat batch."""
+    if type(value) in (list, tuple) and set(map(type, value)) == {torch.Tensor}:
+        return list(value)
+    return [leaf for _, leaf in leaves(value)]
 
 
 def tensors_in(value: Any) -> dict[str, torch.Tensor]:
@@ -35,7 +43,8 @@ def as_tensor(value: Any) -> torch.Tensor | None:
 
 
 def has_data(tensor: torch.Tensor) -> bool:
-    if torch.nn.parameter.is_lazy(tensor) or type(tensor).__name__ == "FakeTensor":
+    kind = type(tensor)
+    if kind is not torch.Tensor and (is_lazy(tensor) or kind.__name__ == "FakeTensor"):
         return False
     return not (tensor.is_meta or torch._C._functorch.is_functorch_wrapped_tensor(tensor))
 

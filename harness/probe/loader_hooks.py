@@ -13,9 +13,9 @@ from torch.utils.data._utils import fetch
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from . import generators, sites
+from .numbers import as_number
 from .patching import wrap
 from .recorder import observe, safely
-from .settings import as_number
 from .training import Training
 
 Original = Callable[..., Any]

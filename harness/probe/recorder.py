@@ -39,22 +39,26 @@ os.register_at_fork(after_in_child=_process.after_fork)
 
 
 def safely(action: Callable[..., T], *args: Any) -> T | None:
-    thread = threading.get_ident()
-    if not current.recording or thread in _process.busy:
-        return None
-    _process.busy.add(thread)
-    try:
-        return action(*args)
-    except Exception:
-        current.report_fault("recording stopped")
-        return None
-    finally:
-        _process.busy.discard(thread)
+    return _enter(action, args, False)
 
 
 def observe(action: Callable[..., T], *args: Any) -> T | None:
     """Call `action(training, *args)` with the training that this process is doing."""
-    return safely(lambda: action(_process.training(), *args))
+    return _enter(action, args, True)
+
+
+def _enter(action: Callable[..., T], args: tuple[Any, ...], with_training: bool) -> T | None:
+    thread, busy = threading.get_ident(), _process.busy
+    if not current.recording or thread in busy:
+        return None
+    busy.add(thread)
+    try:
+        return action(_process.training(), *args) if with_training else action(*args)
+    except Exception:
+        current.report_fault("recording stopped")
+        return None
+    finally:
+        busy.discard(thread)
 
 
 def track(thing: object) -> None:
@@ -62,6 +66,9 @@ def track(thing: object) -> None:
 
 
 def step_returns() -> None:
+    plan = current.plan
+    if plan.interrupt_at is None and plan.stop_at is None and plan.stop_after_save is None:
+        return
     training = observe(lambda training: training)
     if training is None:
         return
@@ -69,7 +76,6 @@ def step_returns() -> None:
         safely(lambda: training.event("interrupt", how=current.plan.interrupt))
         # Not `safely`, since a planned exception must reach the script.
         interrupts.interrupt(training.number, training.ranks)
-    plan = current.plan
     if plan.stop_at is not None and training.number >= plan.stop_at:
         safely(interrupts.wait_for_launcher, "stop", training.ranks)
     first_save, wait = training.first_save, plan.stop_after_save

@@ -1,14 +1,16 @@
 """The numbers that steer a step: optimizer groups, schedulers, gradient scalers, precision."""
 
-import math
 from typing import Any
 
 import torch
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
-from .inventory import Inventory, State, unique
+from .inventory import Inventory
+from .numbers import promised
+from .state import Index, State, unique
 
+_PLAIN = (float, int, bool, str)
 _CONVOLUTION = torch.nn.modules.conv._ConvNd
 _DROPOUT = torch.nn.modules.dropout._DropoutNd
 _BATCH_NORM = torch.nn.modules.batchnorm._BatchNorm
@@ -18,28 +20,26 @@ def settings(inventory: Inventory, optimizer: Optimizer) -> dict[str, Any]:
     """Flat and fit for JSON: `lr`, `group 1 lr`, `StepLR.last_epoch`, `GradScaler.scale`."""
     found: dict[str, Any] = {}
     for index, group in enumerate(optimizer.param_groups):
-        options = {key: value for key, value in group.items() if not key.startswith("param")}
-        _add(found, f"group {index} " if index else "", options)
+        _add(found, f"group {index} " if index else "", group, "param")
     for scheduler in inventory.live(LRScheduler):
         # Not state_dict(), which a subclass may have given work or side effects.
-        public = {key: value for key, value in vars(scheduler).items() if key[0] != "_"}
-        _add(found, f"{type(scheduler).__name__}.", public)
+        _add(found, f"{type(scheduler).__name__}.", vars(scheduler), "_")
     for scaler in inventory.live(torch.amp.GradScaler):
-        _add(found, "GradScaler.", scaler.state_dict())
+        _add(found, "GradScaler.", _scaler_state(scaler), "param")
     return found
 
 
-def eval_mode(state: State) -> dict[str, str]:
+def eval_mode(names: Index) -> dict[str, str]:
     """The trained models in eval mode, and the layers in it to which the mode matters."""
     found = {}
-    for name, module in state.modules.items():
+    for name, module in names.modules().items():
         if module.training:
             continue
         if isinstance(module, _BATCH_NORM):
             found[name] = "batch norm"
         elif isinstance(module, _DROPOUT) and module.p:
             found[name] = "dropout"
-        elif name in state.models:
+        elif name in names.models:
             found[name] = "model"
     return found
 
@@ -50,7 +50,7 @@ def autocast_precisions() -> set[str]:
 
 
 def uses_tf32(state: State) -> bool:
-    if not any(weight.is_cuda for weight in state.weights.values()):
+    if not (torch.cuda.is_initialized() and any(w.is_cuda for w in state.weights.values())):
         return False
     convolutions: Any = torch.backends.cudnn.conv  # type: ignore[attr-defined,unused-ignore]
     has_convolution = any(isinstance(m, _CONVOLUTION) for m in state.modules.values())
@@ -58,23 +58,28 @@ def uses_tf32(state: State) -> bool:
     return bool(in_convolutions or torch.backends.cuda.matmul.fp32_precision == "tf32")
 
 
-def as_number(value: Any) -> float | None:
-    """`value` if it is a number, or a tensor or an array that holds one."""
-    if isinstance(value, int | float):
-        return value
-    shape = getattr(value, "shape", None)
-    if isinstance(shape, tuple) and math.prod(shape) == 1 and hasattr(value, "item"):
-        number = value.item()
-        return number if isinstance(number, int | float) else None
-    return None
+def _scaler_state(scaler: torch.amp.GradScaler) -> dict[str, Any]:
+    if scaler._scale is None or not scaler.is_enabled():
+        return scaler.state_dict()
+    # state_dict() would wait for the device.
+    options = ("growth_factor", "backoff_factor", "growth_interval")
+    return {
+        "scale": scaler._scale,
+        **{name: getattr(scaler, f"get_{name}")() for name in options},
+        "_growth_tracker": scaler._growth_tracker,
+    }
 
 
-def _add(found: dict[str, Any], prefix: str, values: dict[str, Any]) -> None:
+def _add(found: dict[str, Any], prefix: str, values: dict[str, Any], hidden: str) -> None:
+    """Without the keys that start with `hidden`."""
     for key, value in values.items():
+        if value is None or key.startswith(hidden):
+            continue
         if isinstance(value, list | tuple):
-            numbers = [as_number(each) for each in value[:64]]
+            numbers = [promised(each) for each in value[:64]]
             value = numbers if None not in numbers else None
-        elif not isinstance(value, str):
-            value = as_number(value)
+        elif not isinstance(value, _PLAIN):
+            value = promised(value)
         if value is not None:
-            found[unique(prefix + key, found)] = value
+            key = prefix + key
+            found[unique(key, found) if key in found else key] = value

@@ -13,10 +13,11 @@ from torch.optim import Optimizer
 from torch.utils.data import get_worker_info
 
 from . import sites
-from .leaves import has_data, leaves, tensors_in
+from .leaves import has_data, parts_of, tensors_in
+from .numbers import promised
 from .patching import uncompiled, wrap, wrapped
 from .recorder import observe, safely, step_returns, track
-from .settings import as_number
+from .state import State
 from .training import Training
 
 Original = Callable[..., Any]
@@ -79,11 +80,13 @@ def _run_graph(original: Original, *args: Any, **kwargs: Any) -> Any:
 
 
 def _call_module(original: Original, module: Module, /, *args: Any, **kwargs: Any) -> Any:
-    if not _activity.backward:
-        if torch.is_grad_enabled() and module._parameters and module._compiled_call_impl is None:
-            _activity.eager_forward |= not hasattr(module, "_torchdynamo_orig_callable")
-        if not _depths.forward and get_worker_info() is None:
-            observe(_begin_forward, module, (args, kwargs))
+    if not (_activity.backward or _activity.eager_forward) and module._parameters:
+        is_eager = torch.is_grad_enabled() and module._compiled_call_impl is None
+        _activity.eager_forward = is_eager and "_torchdynamo_orig_callable" not in vars(module)
+    if _depths.forward:
+        return original(module, *args, **kwargs)
+    if not _activity.backward and get_worker_info() is None:
+        observe(_begin_forward, module, (args, kwargs) if kwargs else args)
     _depths.forward += 1
     try:
         return original(module, *args, **kwargs)
@@ -93,16 +96,25 @@ def _call_module(original: Original, module: Module, /, *args: Any, **kwargs: An
 
 def _begin_forward(training: Training, module: Module, arguments: Any) -> None:
     # A loss, a metric or a transform is a module too.
-    if next(module.parameters(), None) is None:
+    if not _has_parameters(module):
         return
     if not torch.is_grad_enabled():
         training.batches.evaluated()
         return
-    given = [leaf for _, leaf in leaves(arguments) if isinstance(leaf, torch.Tensor)]
+    given = [leaf for leaf in parts_of(arguments) if isinstance(leaf, torch.Tensor)]
     if all(map(has_data, given)) and not torch._C._is_tracing():
         training.enter("forward")
         if inputs := [tensor for tensor in given if tensor.grad_fn is None]:
             training.batches.given_to_model(inputs)
+
+
+def _has_parameters(module: Module | None) -> bool:
+    if module is None:
+        return False
+    for parameter in module._parameters.values():
+        if parameter is not None:
+            return True
+    return any(map(_has_parameters, module._modules.values()))
 
 
 def _backward(original: Original, tensors: Any, *args: Any, **kwargs: Any) -> Any:
@@ -118,7 +130,8 @@ def _backward(original: Original, tensors: Any, *args: Any, **kwargs: Any) -> An
 
 
 def _begin_backward(training: Training, tensors: Any) -> Any:
-    losses = map(as_number, tensors_in(tensors).values())
+    is_single = type(tensors) is torch.Tensor and has_data(tensors)
+    losses = map(promised, [tensors] if is_single else tensors_in(tensors).values())
     return training.backward([loss for loss in losses if loss is not None])
 
 
@@ -126,7 +139,7 @@ def _update(original: Original, optimizer: Optimizer, /, *args: Any, **kwargs: A
     is_step = not _depths.update and safely(_is_step, optimizer)
     if is_step:
         closure = kwargs.get("closure", args[0] if args else None)
-        observe(Training.before_update, optimizer, callable(closure))
+        state = observe(Training.before_update, optimizer, callable(closure))
         if callable(closure) and "closure" in kwargs:
             kwargs["closure"] = _watched_closure(closure, optimizer)
         elif callable(closure):
@@ -138,7 +151,7 @@ def _update(original: Original, optimizer: Optimizer, /, *args: Any, **kwargs: A
     finally:
         _depths.update -= 1
     if is_step:
-        observe(_end_update, optimizer, _activity.graphs > graphs)
+        observe(_end_update, optimizer, state, _activity.graphs > graphs)
         step_returns()
     return result
 
@@ -164,20 +177,22 @@ def _is_step(optimizer: Optimizer) -> bool:
     return True
 
 
-def _end_update(training: Training, optimizer: Optimizer, compiled: bool) -> None:
+def _end_update(
+    training: Training, optimizer: Optimizer, state: State | None, compiled: bool
+) -> None:
     _note_compilation(training, [] if compiled else ["update"])
-    training.after_update(optimizer)
+    training.after_update(optimizer, state)
 
 
 def _mark(training: Training, tables: dict[str, Mapping[str, Any]], loss: Any) -> None:
     _note_compilation(training, [])
-    number = as_number(loss)
+    number = promised(loss)
     found: dict[str, Any] = {name: tensors_in(table) for name, table in tables.items()}
     training.mark(found, [] if number is None else [number])
 
 
 def _note_compilation(training: Training, eager: list[str]) -> None:
-    step = training.enter("update")
+    step = training.under_way
     step.graphs = _activity.graphs - _activity.graphs_at_last_step
     step.eager = ["forward"] * _activity.eager_forward + step.eager + eager
     _activity.graphs_at_last_step, _activity.eager_forward = _activity.graphs, False

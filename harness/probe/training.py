@@ -1,31 +1,39 @@
 """Follows one training from step to step, and writes down what it sees."""
 
+import resource
+import sys
 import threading
 import time
 import weakref
 from collections.abc import Mapping
 from typing import Any, Literal
 
+import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from ..trace.fingerprint import fingerprint
+from ..trace.fingerprint import table
 from ..trace.records import Event, Step
 from ..trace.tensors import Tensors
 from ..trace.writer import TraceWriter
-from . import current, generators, guard, identity, replay, settings, sites
+from . import current, generators, guard, identity, numbers, replay, settings, sites
 from .batches import BatchTracker, Digested
 from .checkpoints import Contents, History, content_id
-from .inventory import Inventory, parameters_of
+from .inventory import Inventory
+from .state import State, parameters_of
 
 # After so many saves of bare weights, no fuller checkpoint is waited for.
 _PATIENCE = 5
+_PLAIN = frozenset([float, int, bool, str])
+# Steps between two looks at the peak memory, which on a GPU takes as long as a small step.
+_MEMORY_EVERY = 16
 
 
 class Training:
     def __init__(self, writer: TraceWriter, inventory: Inventory) -> None:
         self.trial = identity.trial()
-        self.batches = BatchTracker(self._batch_used)
+        self._interventions = replay.interventions(inventory)
+        self.batches = BatchTracker(self._batch_used if self._interventions else None)
         self.number = self.turn = 0
         self.rank, self.ranks = 0, 1
         #: The step of the first save that a restart would use.
@@ -33,7 +41,6 @@ class Training:
         self._saved_steps: set[int] = set()
         self._writer = writer
         self._inventory = inventory
-        self._interventions = replay.interventions(inventory)
         self._history = History()
         self._labels: dict[int | None, str] = {}
         self._leader: weakref.ref[Optimizer] | None = None
@@ -43,11 +50,13 @@ class Training:
         self._step: Step | None = None
         self._had_backward = False
         self._precisions: set[str] = set()
+        self._memory = (0, 0)
         writer.begin()
 
     def enter(self, moment: Literal["forward", "backward", "update"]) -> Step:
         """The step under way. The first call reads the state that enters it."""
-        self._precisions |= settings.autocast_precisions()
+        if torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda"):
+            self._precisions |= settings.autocast_precisions()
         if self._step is None:
             guard.wait_in_save("after the save")
             for each in self._interventions:
@@ -55,11 +64,11 @@ class Training:
             state = self._inventory.state()
             self._step = Step(
                 entered=moment,
-                weights_in=_table(state.weights),
-                buffers_in=_table(state.buffers),
-                optimizer_in=_table(state.optimizer),
-                side_in=_table(state.side),
-                eval_mode=settings.eval_mode(state),
+                weights_in=table(state.weights),
+                buffers_in=table(state.buffers),
+                optimizer_in=_optimizer_table(state),
+                side_in=table(state.side),
+                eval_mode=settings.eval_mode(state.names),
                 rng=generators.digests(),
             )
             self._precisions |= {"tf32"} if settings.uses_tf32(state) else set()
@@ -67,51 +76,63 @@ class Training:
             self._computing()
         return self._step
 
-    def backward(self, losses: list[float]) -> Step:
+    @property
+    def under_way(self) -> Step:
+        return self._step or self.enter("update")
+
+    def backward(self, losses: list[Any]) -> Step:
         step = self.enter("backward")
         step.losses += losses
         # Forward passes before this one may have been an attack or a validation, in eval mode.
-        step.eval_mode = settings.eval_mode(self._inventory.state())
+        step.eval_mode = settings.eval_mode(self._inventory.last_index())
         self._had_backward = True
         self.batches.trained()
         return step
 
-    def before_update(self, optimizer: Optimizer, has_closure: bool) -> None:
-        self._inventory.add(optimizer)
+    def before_update(self, optimizer: Optimizer, has_closure: bool) -> State | None:
+        """Gives the state for `after_update`, unless a closure may still change it."""
+        if not self._inventory.knows(optimizer):
+            self._inventory.add(optimizer)
         step = self.enter("update")
-        step.optimizer = type(optimizer).__name__
-        if not has_closure:
-            self.gradients_ready(optimizer)
+        step.optimizer = type(
+            vars(optimizer)["optim"] if _is_zero(optimizer) else optimizer
+        ).__name__
+        return None if has_closure else self.gradients_ready(optimizer)
 
-    def gradients_ready(self, optimizer: Optimizer) -> None:
+    def gradients_ready(self, optimizer: Optimizer) -> State:
         for each in self._interventions:
             each.updating(self._at, optimizer)
-        step, state = self.enter("update"), self._inventory.state()
-        if list(step.weights_in) != list(state.weights):
+        step, state = self.under_way, self._inventory.state()
+        weights = state.weights
+        if [column[0] for column in step.weights_in.layout] != list(weights):
             # The optimizer was made, or a lazy module filled, after the forward pass began.
-            step.weights_in, step.side_in = _table(state.weights), _table(state.side)
-        own = set(map(id, parameters_of(optimizer)))
-        step.gradients = _gradients({n: w for n, w in state.weights.items() if id(w) in own})
-        step.unowned_gradients = _gradients(state.unowned)
+            step.weights_in, step.side_in = table(weights), table(state.side)
+        if len(state.optimizers) > 1:
+            own = set(map(id, parameters_of(optimizer)))
+            weights = {name: weight for name, weight in weights.items() if id(weight) in own}
+        step.gradients = _gradients(weights)
+        if state.names.unowned:
+            step.unowned_gradients = _gradients(state.unowned)
         step.settings = settings.settings(self._inventory, optimizer)
         step.draws = not generators.digests("torch").items() <= step.rng.items()
+        return state
 
-    def after_update(self, optimizer: Optimizer) -> None:
-        step, state = self.enter("update"), self._inventory.state()
-        step.weights, step.buffers = _table(state.weights), _table(state.buffers)
+    def after_update(self, optimizer: Optimizer, state: State | None) -> None:
+        step, state = self.under_way, state or self._inventory.state()
+        step.weights, step.buffers = table(state.weights), table(state.buffers)
         precisions = self._precisions
         self._finish(step, counts=self._leads(optimizer))
         if step.entered == "backward":
             # The forward pass cannot be seen, so this is the last moment before the next one.
             self._computing(precisions)
 
-    def mark(self, tables: dict[str, Mapping[str, Tensor]], losses: list[float]) -> None:
+    def mark(self, tables: dict[str, Mapping[str, Tensor]], losses: list[Any]) -> None:
         step = self.enter("update")
         step.optimizer = "mark_step"
         step.losses = losses or step.losses
         step.side_in = Tensors()
         for name, tensors in tables.items():
-            setattr(step, name, _table(tensors))
+            setattr(step, name, table(tensors))
         self._finish(step, counts=True)
 
     def iterator_made(self, loader: int, label: str, **details: Any) -> None:
@@ -209,6 +230,12 @@ class Training:
         self.turn = 0 if counts else self.turn + 1
         step.number, step.turn, step.time = self.number, self.turn, time.time()
         step.batches, step.precisions = self.batches.take(), sorted(self._precisions)
+        step.losses = numbers.kept(step.losses)
+        if not _PLAIN.issuperset(map(type, step.settings.values())):
+            step.settings = {name: numbers.kept(value) for name, value in step.settings.items()}
+        if self.number < _MEMORY_EVERY or not self.number % _MEMORY_EVERY:
+            self._memory = _peak_memory()
+        step.memory, step.gpu_memory = self._memory
         self._writer.step(step)
         self._history.remember(self.number, step.weights.digests)
         self._step, self._had_backward, self._precisions = None, False, set()
@@ -228,9 +255,23 @@ def _known_saves() -> dict[str, int]:
     return current.plan.known_saves | dict(current.folder.posted("saves"))
 
 
-def _table(tensors: Mapping[str, Tensor]) -> Tensors:
-    return Tensors.of({name: fingerprint(tensor) for name, tensor in tensors.items()})
+def _is_zero(optimizer: Optimizer) -> bool:
+    return type(optimizer).__name__ == "ZeroRedundancyOptimizer"
+
+
+def _optimizer_table(state: State) -> Tensors:
+    found = table(state.optimizer)
+    if len(state.optimizers) > 1 and any(map(_is_zero, state.optimizers)):
+        # Each rank has the state of some parameters only.
+        return found.under(tuple(column._replace(part=0) for column in found.layout))
+    return found
+
+
+def _peak_memory() -> tuple[int, int]:
+    unit = 1 if sys.platform == "darwin" else 1024
+    on_gpu = torch.cuda.max_memory_allocated() if torch.cuda.is_initialized() else 0
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit, on_gpu
 
 
 def _gradients(parameters: Mapping[str, Tensor]) -> Tensors:
-    return _table({name: p.grad for name, p in parameters.items() if p.grad is not None})
+    return table({name: grad for name, p in parameters.items() if (grad := p.grad) is not None})

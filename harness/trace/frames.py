@@ -3,9 +3,9 @@
 import json
 import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from ..errors import TraceError
 
@@ -13,14 +13,17 @@ FORMAT = 1
 SUFFIX = ".trace"
 
 _TITLE = b"training-harness trace "
-_HEAD = struct.Struct("<III")  # length of the JSON, length of the blob, CRC-32 of both
+_HEAD = struct.Struct("<IIII")  # the lengths of the JSON and the blob, then the CRC-32 of each
+_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+_decode = json.JSONDecoder().raw_decode
 
 
 class Frame(NamedTuple):
     record: dict[str, Any]
-    blob: bytes
     start: int
     end: int
+    blob_size: int
+    blob_checksum: int
 
 
 class FrameWriter:
@@ -31,8 +34,9 @@ class FrameWriter:
         self._write(_TITLE + b"%d\n" % FORMAT)
 
     def append(self, record: dict[str, Any], blob: bytes = b"") -> None:
-        text = json.dumps(record, separators=(",", ":")).encode()
-        self._write(_HEAD.pack(len(text), len(blob), zlib.crc32(text + blob)) + text + blob)
+        text = _encode(record).encode()
+        head = _HEAD.pack(len(text), len(blob), zlib.crc32(text), zlib.crc32(blob))
+        self._write(head + text + blob)
 
     def close(self) -> None:
         self._file.close()
@@ -43,7 +47,10 @@ class FrameWriter:
 
 
 def read_frames(path: Path, start: int = 0) -> Iterator[Frame]:
-    """Yield the whole frames from byte `start` on, and stop at one that is cut off or damaged."""
+    """Yield the whole frames from byte `start` on, and stop at one that is cut off or damaged.
+
+    Blobs are nearly all of a trace and are seldom needed, so they are passed over.
+    """
     size = path.stat().st_size
     with path.open("rb") as file:
         title = file.readline(64)
@@ -52,17 +59,36 @@ def read_frames(path: Path, start: int = 0) -> Iterator[Frame]:
         if not title.startswith(_TITLE):
             raise TraceError(f"{path} is not a trace file. Move it out of the trace's folder.")
         check_format(title.removeprefix(_TITLE).strip().decode(errors="replace"), path)
-        start = file.seek(max(start, len(title)))
-        while len(head := file.read(_HEAD.size)) == _HEAD.size:
-            text_size, blob_size, checksum = _HEAD.unpack(head)
-            end = start + _HEAD.size + text_size + blob_size
-            if not text_size or end > size:
-                return
-            body = file.read(text_size + blob_size)
-            if zlib.crc32(body) != checksum:
-                return
-            yield Frame(json.loads(body[:text_size]), body[text_size:], start, end)
-            start = end
+        start = max(start, len(title))
+        while (frame := _frame_at(file, start, size)) is not None:
+            yield frame
+            start = frame.end
+
+
+def read_frames_at(path: Path, starts: Iterable[int]) -> Iterator[Frame]:
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        yield from filter(None, (_frame_at(file, start, size) for start in starts))
+
+
+def read_blob(path: Path, frame: Frame) -> bytes:
+    with path.open("rb", buffering=0) as file:
+        file.seek(frame.end - frame.blob_size)
+        blob = file.read(frame.blob_size)
+    if zlib.crc32(blob) != frame.blob_checksum:
+        raise TraceError(f"{path} is damaged after byte {frame.start}. Record the run again.")
+    return blob
+
+
+def _frame_at(file: BinaryIO, start: int, size: int) -> Frame | None:
+    file.seek(start)
+    if len(head := file.read(_HEAD.size)) < _HEAD.size:
+        return None
+    text_size, blob_size, checksum, blob_checksum = _HEAD.unpack(head)
+    end = start + _HEAD.size + text_size + blob_size
+    if not text_size or end > size or zlib.crc32(text := file.read(text_size)) != checksum:
+        return None
+    return Frame(_decode(text.decode())[0], start, end, blob_size, blob_checksum)
 
 
 def check_format(found: object, path: Path) -> None:

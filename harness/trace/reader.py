@@ -1,16 +1,22 @@
 """Reads a trace. Steps and events are streamed, so memory does not grow with their number."""
 
+import functools
+import heapq
 import itertools
+import struct
+from array import array
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from .frames import SUFFIX, Frame, read_frames
+from .frames import SUFFIX, Frame, read_blob, read_frames, read_frames_at
 from .manifest import Manifest
-from .records import TABLES, Batch, Event, Identity, Step
-from .tensors import Column, Layout, Tensors
+from .records import CARRIED, TABLES, Batch, Event, Identity, Step
+from .tensors import ROW, Column, Layout, Tensors
+
+_NO_TENSORS = Tensors()
 
 
 @dataclass(repr=False, eq=False)
@@ -31,24 +37,33 @@ class TrainingTrace:
     ended: float = 0.0
     #: The exception that ended the framework's loop, if no step came after it.
     error: str | None = None
+    #: Whether some of its tensors are parts that add up with those of other ranks.
+    is_sharded: bool = False
+    #: Where in the file each kind of event stands.
+    event_starts: dict[str, "array[int]"] = field(default_factory=dict)
 
     def steps(self) -> Iterator[Step]:
         layouts: list[Layout] = []
-        for frame in self._frames():
-            if frame.record["type"] == "layout":
-                columns = frame.record["columns"]
-                layouts.append(tuple(Column(n, d, tuple(s), shard) for n, d, s, shard in columns))
-            elif frame.record["type"] == "step":
-                yield _step(frame, layouts)
+        fields: dict[str, Any] = {}
+        tables: dict[str, Any] = dict.fromkeys(TABLES, _NO_TENSORS)
+        for frame in read_frames(self.path, self.offset):
+            match frame.record.pop("type"):
+                case "begin":
+                    return
+                case "layout":
+                    layouts.append(_layout(frame.record["columns"]))
+                case "step":
+                    fields |= frame.record
+                    own: dict[str, Any] = fields | {"batches": list(map(_batch, fields["batches"]))}
+                    used = [layouts[number] for number in own.pop("layouts")]
+                    tables = _tables(_Blob(self.path, frame), used, own.pop("carried"), tables)
+                    yield Step(**(own | tables))
 
     def events(self, kind: str | None = None) -> Iterator[Event]:
-        for record, *_ in self._frames():
-            if record.pop("type") == "event" and kind in (None, record["kind"]):
-                yield Event(**record)
-
-    def _frames(self) -> Iterator[Frame]:
-        frames = read_frames(self.path, self.offset)
-        return itertools.takewhile(lambda frame: frame.record["type"] != "begin", frames)
+        starts = [each for name, each in self.event_starts.items() if kind in (None, name)]
+        for frame in read_frames_at(self.path, heapq.merge(*starts)):
+            del frame.record["type"]
+            yield Event(**frame.record)
 
     def __repr__(self) -> str:
         return f"<{self.identity}: steps {self.first_step} to {self.last_step}>"
@@ -96,7 +111,7 @@ class Trace:
     def _scan(self, path: Path) -> None:
         process: dict[str, Any] = {}
         end = -1
-        for record, _, _, end in read_frames(path):
+        for record, start, end, _, _ in read_frames(path):
             match record.pop("type"):
                 case "process":
                     process = record
@@ -106,13 +121,17 @@ class Trace:
                 case "identity":
                     section.identity = Identity(record["name"], record["rank"])
                     section.ranks, section.environment = record["ranks"], record["environment"]
+                case "layout":
+                    section.is_sharded |= any(part is not None for *_, part in record["columns"])
                 case "step":
                     section.first_step = section.first_step or record["number"]
                     section.started = section.started or record["time"]
                     section.last_step, section.ended = record["number"], record["time"]
                     section.last_turn, section.error = record["turn"], None
-                case "event" if record["kind"] == "error":
-                    section.error = record["details"]["error"]
+                case "event":
+                    section.event_starts.setdefault(record["kind"], array("Q")).append(start)
+                    if record["kind"] == "error":
+                        section.error = record["details"]["error"]
         if end != path.stat().st_size:
             self.cut_off.append(path)
 
@@ -133,20 +152,37 @@ def _number_attempts(trainings: list[TrainingTrace]) -> list[TrainingTrace]:
     return sorted(trainings, key=lambda t: (t.identity.name, t.identity.attempt, t.identity.rank))
 
 
-def _step(frame: Frame, layouts: list[Layout]) -> Step:
-    fields = frame.record
-    del fields["type"]
-    start = 0
-    for name, number in zip(TABLES, fields.pop("layouts"), strict=True):
-        end = start + Tensors.packed_size(layouts[number])
-        fields[name] = Tensors(layouts[number], frame.blob[start:end])
-        start = end
-    fields["batches"] = [
-        Batch(source, _numbers(samples), int(rest, 16), loader)
-        for source, samples, rest, loader in fields["batches"]
-    ]
-    return Step(**fields)
+class _Blob:
+    def __init__(self, path: Path, frame: Frame) -> None:
+        self._path, self._frame = path, frame
+        self._data: bytes | None = None
+
+    def part(self, start: int, end: int) -> bytes:
+        if self._data is None:
+            self._data = read_blob(self._path, self._frame)
+        return self._data[start:end]
 
 
-def _numbers(digits: str) -> tuple[int, ...]:
-    return tuple(int(digits[at : at + 16], 16) for at in range(0, len(digits), 16))
+def _tables(
+    blob: _Blob, layouts: list[Layout], carried: list[int], before: dict[str, Tensors]
+) -> dict[str, Tensors]:
+    tables, start = {}, 0
+    for at, (name, layout) in enumerate(zip(TABLES, layouts, strict=True)):
+        if not layout:
+            tables[name] = _NO_TENSORS
+        elif at in carried:
+            tables[name] = before[CARRIED[name]].under(layout)
+        else:
+            end = start + len(layout) * ROW.size
+            tables[name], start = Tensors(layout, functools.partial(blob.part, start, end)), end
+    return tables
+
+
+def _layout(columns: list[list[Any]]) -> Layout:
+    return tuple(Column(name, dtype, tuple(shape), *rest) for name, dtype, shape, *rest in columns)
+
+
+def _batch(fields: list[Any]) -> Batch:
+    source, digits, rest, loader = fields
+    samples = struct.unpack(f">{len(digits) // 16}Q", bytes.fromhex(digits))
+    return Batch(source, samples, int(rest, 16), loader)

@@ -16,6 +16,10 @@ TABLES = (
     "weights",
     "buffers",
 )
+#: Tables that most often hold just what another held in the step before.
+CARRIED = {"weights_in": "weights", "buffers_in": "buffers", "side_in": "side_in"}
+
+_NO_TENSORS = Tensors()
 
 
 class Batch(NamedTuple):
@@ -44,16 +48,18 @@ class Step:
     #: The first moment at which the step could be seen, and its entering state was read.
     entered: Literal["forward", "backward", "update"] = "update"
 
-    weights_in: Tensors = field(default_factory=Tensors)
-    buffers_in: Tensors = field(default_factory=Tensors)
-    optimizer_in: Tensors = field(default_factory=Tensors)
+    weights_in: Tensors = field(default_factory=lambda: _NO_TENSORS)
+    buffers_in: Tensors = field(default_factory=lambda: _NO_TENSORS)
+    optimizer_in: Tensors = field(default_factory=lambda: _NO_TENSORS)
     #: Tensors that no optimizer owns: frozen parameters, averages, target networks.
-    side_in: Tensors = field(default_factory=Tensors)
-    gradients: Tensors = field(default_factory=Tensors)
+    side_in: Tensors = field(default_factory=lambda: _NO_TENSORS)
+    gradients: Tensors = field(default_factory=lambda: _NO_TENSORS)
     #: Gradients of the trained model's parameters that are in no optimizer.
-    unowned_gradients: Tensors = field(default_factory=Tensors)
-    weights: Tensors = field(default_factory=Tensors)
-    buffers: Tensors = field(default_factory=Tensors)
+    unowned_gradients: Tensors = field(default_factory=lambda: _NO_TENSORS)
+    weights: Tensors = field(default_factory=lambda: _NO_TENSORS)
+    buffers: Tensors = field(default_factory=lambda: _NO_TENSORS)
+    #: A hash of all tables' layouts and digests, which spares reading them where it is equal.
+    bits: str = ""
 
     batches: list[Batch] = field(default_factory=list)
     losses: list[float] = field(default_factory=list)

@@ -2,14 +2,14 @@
 
 import math
 import struct
-from collections.abc import Iterable, Iterator, Mapping
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 BUCKETS = 8
+MASK = 2**64 - 1
 
-_DIGEST = struct.Struct("<Q")
-_SKETCH = struct.Struct(f"<{BUCKETS + 1}d")
+#: A fingerprint as it is stored: the digest, the sketch and the sum of squares.
+ROW = struct.Struct(f"<Q{BUCKETS + 1}d")
 
 
 class Fingerprint(NamedTuple):
@@ -20,7 +20,7 @@ class Fingerprint(NamedTuple):
     digest: int
     sketch: tuple[float, ...]
     squares: float
-    #: A rank's part of a sharded tensor, which other ranks are not meant to equal.
+    #: A rank's part of a tensor whose whole is unknown. Other ranks are not meant to equal it.
     shard: bool = False
 
     @property
@@ -60,50 +60,56 @@ class Column(NamedTuple):
     name: str
     dtype: str
     shape: tuple[int, ...]
-    shard: bool
+    shard: bool = False
+    #: Set if this is a part of a tensor of that shape. The parts with one number add up to it.
+    part: int | None = None
 
 
 Layout = tuple[Column, ...]
 
 
 class Tensors(Mapping[str, Fingerprint]):
-    """Named fingerprints, unpacked only when one is asked for."""
+    """Named fingerprints, fetched and unpacked only when one is asked for."""
 
-    def __init__(self, layout: Layout = (), packed: bytes = b"") -> None:
+    __slots__ = ("_named", "_packed", "layout")
+
+    def __init__(self, layout: Layout = (), packed: bytes | Callable[[], bytes] = b"") -> None:
         self.layout = layout
-        self.packed = packed
+        self._packed = packed
+        self._named: dict[str, Fingerprint] | None = None
 
     @classmethod
     def of(cls, named: Mapping[str, Fingerprint]) -> "Tensors":
         layout = tuple(Column(name, f.dtype, f.shape, f.shard) for name, f in named.items())
-        digests = b"".join(_DIGEST.pack(f.digest) for f in named.values())
-        sketches = b"".join(_SKETCH.pack(*f.sketch, f.squares) for f in named.values())
-        return cls(layout, digests + sketches)
+        rows = (ROW.pack(f.digest, *f.sketch, f.squares) for f in named.values())
+        return cls(layout, b"".join(rows))
 
-    @staticmethod
-    def packed_size(layout: Layout) -> int:
-        return len(layout) * (_DIGEST.size + _SKETCH.size)
+    @property
+    def packed(self) -> bytes:
+        if not isinstance(self._packed, bytes):
+            self._packed = self._packed()
+        return self._packed
 
     @property
     def digests(self) -> tuple[int, ...]:
-        return struct.unpack_from(f"<{len(self)}Q", self.packed)
+        return tuple(digests_in(self.packed))
+
+    def under(self, layout: Layout) -> "Tensors":
+        """The same fingerprints with another layout."""
+        return self if layout is self.layout else Tensors(layout, self._packed)
 
     def same_bits(self, other: "Tensors") -> bool:
         # Not the sketches: another device adds them up in another order.
-        size = len(self) * _DIGEST.size
-        return self.packed[:size] == other.packed[:size] and self.layout == other.layout
-
-    @cached_property
-    def _named(self) -> dict[str, Fingerprint]:
-        sketches = _SKETCH.iter_unpack(self.packed[len(self) * _DIGEST.size :])
-        return {
-            name: Fingerprint(dtype, shape, digest, sketch[:-1], sketch[-1], shard)
-            for (name, dtype, shape, shard), digest, sketch in zip(
-                self.layout, self.digests, sketches, strict=True
-            )
-        }
+        return self.layout == other.layout and digests_in(self.packed) == digests_in(other.packed)
 
     def __getitem__(self, name: str) -> Fingerprint:
+        if self._named is None:
+            self._named = {
+                name: Fingerprint(dtype, shape, row[0], row[1:-1], row[-1], shard)
+                for (name, dtype, shape, shard, _), row in zip(
+                    self.layout, ROW.iter_unpack(self.packed), strict=True
+                )
+            }
         return self._named[name]
 
     def __iter__(self) -> Iterator[str]:
@@ -114,3 +120,7 @@ class Tensors(Mapping[str, Fingerprint]):
 
     def __repr__(self) -> str:
         return f"<{len(self)} tensors>"
+
+
+def digests_in(rows: bytes) -> memoryview:
+    return memoryview(rows).cast("Q")[:: ROW.size // 8]

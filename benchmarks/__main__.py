@@ -1,0 +1,22 @@
+"""Measures each target beside its reference: python -m benchmarks [PART ...]"""
+
+import argparse
+import importlib
+
+PARTS = ("probe", "checks", "start_up", "long_trace", "logs", "suites")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}")
+    parser.add_argument("--rounds", type=int, default=3, help="more rounds, less noise")
+    parser.add_argument("--device", default="cpu", help="for the probe's part")
+    parser.add_argument("--workloads", nargs="+", help="for the probe's part, such as CNN or MLP")
+    args = parser.parse_args()
+    if unknown := set(args.parts) - set(PARTS):
+        parser.error(f"there is no part {min(unknown)!r}")
+    for part in args.parts or PARTS:
+        importlib.import_module(f"benchmarks.{part}").measure(args)
+
+
+main()

@@ -1,0 +1,226 @@
+"""The tensors of the live modules and optimizers, under the user's names."""
+
+import weakref
+from collections.abc import Callable, Container, Iterator
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import Module
+from torch.optim import Optimizer
+
+from .leaves import as_tensor, has_data, leaves
+from .sharding import ShardedParameters
+
+# The attribute under which each wrapper keeps the user's model. It is left out of names.
+_WRAPPERS = {
+    "DistributedDataParallel": "module",
+    "DataParallel": "module",
+    "OptimizedModule": "_orig_mod",
+}
+
+#: Names, each with a place in a list.
+Places = list[tuple[str, int]]
+
+
+class State(NamedTuple):
+    """The live tensors at one moment. It must not outlive that moment."""
+
+    names: "Index"
+    found: list[Any]
+    optimizers: list[Optimizer]
+
+    @property
+    def weights(self) -> dict[str, Tensor]:
+        return self._pick(self.names.weights)
+
+    @property
+    def buffers(self) -> dict[str, Tensor]:
+        return self._pick(self.names.buffers)
+
+    @property
+    def side(self) -> dict[str, Tensor]:
+        return self._pick(self.names.side)
+
+    @property
+    def unowned(self) -> dict[str, Tensor]:
+        """The trained models' parameters that want gradients and are in no optimizer."""
+        return {n: self.found[at] for n, at in self.names.unowned if self.found[at].requires_grad}
+
+    @property
+    def modules(self) -> dict[str, Module]:
+        """The trained models and all their parts."""
+        return self.names.modules()
+
+    @property
+    def optimizer(self) -> dict[str, Tensor]:
+        tensors: dict[str, Tensor] = {}
+        for optimizer in self.optimizers:
+            for parameter in parameters_of(optimizer) if optimizer.state else ():
+                name, entries = self.names.by_id.get(id(parameter)), optimizer.state.get(parameter)
+                for key, tensor in _entries(entries) if name and entries else ():
+                    key = f"{name}:{key}"
+                    tensors[unique(key, tensors) if key in tensors else key] = tensor
+        return tensors
+
+    def _pick(self, places: Places) -> dict[str, Tensor]:
+        return {name: self.found[at] for name, at in places} if places else {}
+
+
+class Index:
+    """Naming is slow, so this remembers where each name's tensor was found, but holds none."""
+
+    def __init__(
+        self,
+        modules: list[Module],
+        optimizers: list[Optimizer],
+        variable_name: Callable[[Module], str | None],
+        sharded: ShardedParameters,
+    ) -> None:
+        self.weights: Places = []
+        self.buffers: Places = []
+        self.side: Places = []
+        self.unowned: Places = []
+        self.by_id: dict[int, str] = {}
+        #: The names of the trained models; the first one's is empty.
+        self.models: list[str] = []
+        self._trained: dict[str, weakref.ref[Module]] = {}
+
+        owned = {id(p): p for optimizer in optimizers for p in parameters_of(optimizer)}
+        whole = [module for module in modules if "_modules" in vars(module)]
+        reached = {id(part): part for module in whole for part in module.modules()}
+        self._reached = list(map(weakref.ref, reached.values()))
+        found = _contents(list(reached.values()), optimizers)
+        self._places = {id(thing): at for at, thing in enumerate(found)}
+        self._ids = list(map(id, found + modules))
+        self._is_settled = len(whole) == len(modules)
+
+        def tensors_of(module: Module) -> Iterator[tuple[str, Tensor]]:
+            for name, tensor in (*module._parameters.items(), *module._buffers.items()):
+                if tensor is not None:
+                    shard = None if id(tensor) in owned else sharded.owned(module, name, owned)
+                    yield name, tensor if shard is None else shard
+
+        def is_trained(root: Module) -> bool:
+            return any(id(t) in owned for part in root.modules() for _, t in tensors_of(part))
+
+        for prefix, root, trained in _models(whole, is_trained, variable_name):
+            self.models += [prefix.rstrip(".")] * trained
+            for path, module in _named_modules(root, prefix, set()):
+                if trained:
+                    self._trained[path.rstrip(".")] = weakref.ref(module)
+                for name, tensor in tensors_of(module):
+                    if id(tensor) in owned:
+                        self._add(path + name, tensor, self.weights)
+                    elif trained and name in module._buffers:
+                        self._add(path + name, tensor, self.buffers)
+                    else:
+                        self._add(path + name, tensor, self.side, *[self.unowned] * trained)
+        for number, parameter in enumerate(owned.values()):
+            self._add(f"parameter {number}", parameter, self.weights)
+        self._first: State | None = State(self, found, optimizers)
+
+    def first_state(self) -> State:
+        state, self._first = self._first, None
+        assert state
+        return state
+
+    def state(self, modules: list[Module], optimizers: list[Optimizer]) -> State | None:
+        """None if anything has been added, removed or replaced."""
+        reached: list[Any] = [reference() for reference in self._reached]
+        if not self._is_settled or None in reached:
+            return None
+        found = _contents(reached, optimizers)
+        is_same = list(map(id, found + modules)) == self._ids
+        return State(self, found, optimizers) if is_same else None
+
+    def modules(self) -> dict[str, Module]:
+        return {name: m for name, each in self._trained.items() if (m := each()) is not None}
+
+    def _add(self, name: str, tensor: Tensor, *tables: Places) -> None:
+        if not has_data(tensor):
+            # A lazy parameter gets its data without being replaced.
+            self._is_settled &= not torch.nn.parameter.is_lazy(tensor)
+        elif id(tensor) not in self.by_id:
+            self.by_id[id(tensor)] = name
+            for table in tables:
+                table.append((name, self._places[id(tensor)]))
+
+
+def parameters_of(optimizer: Optimizer) -> list[Tensor]:
+    return [p for group in getattr(optimizer, "param_groups", ()) for p in group["params"]]
+
+
+def unique(name: str, taken: Container[str]) -> str:
+    candidate, number = name, 1
+    while candidate in taken:
+        number += 1
+        candidate = f"{name}#{number}"
+    return candidate
+
+
+def _contents(modules: list[Module], optimizers: list[Optimizer]) -> list[Any]:
+    found: list[Any] = []
+    for module in modules:
+        found += module._parameters.values()
+        found += module._buffers.values()
+        found += module._modules.values()
+    for optimizer in optimizers:
+        for group in getattr(optimizer, "param_groups", ()):
+            found += group["params"]
+    return found
+
+
+def _entries(entries: Any) -> list[tuple[str, Tensor]]:
+    """Sorted, because a load may bring them back in another order."""
+    if type(entries) is dict and all(type(value) is Tensor for value in entries.values()):
+        return sorted(entries.items(), key=lambda entry: str(entry[0]))
+    found = []
+    for key, value in sorted(leaves(entries), key=lambda entry: entry[0]):
+        if isinstance(value, int | float):
+            value = torch.tensor(value, dtype=torch.float64, device="cpu")
+        if (tensor := as_tensor(value)) is not None:
+            found.append((key, tensor))
+    return found
+
+
+def _models(
+    modules: list[Module],
+    is_trained: Callable[[Module], bool],
+    variable_name: Callable[[Module], str | None],
+) -> Iterator[tuple[str, Module, bool]]:
+    """Each outermost module with its prefix, the trained ones first."""
+    modules = [
+        module
+        for module in modules
+        if type(module).__name__ not in _WRAPPERS
+        and not isinstance(module, torch.fx.GraphModule | torch.jit.ScriptModule)
+    ]
+    inner = {id(_unwrapped(child)) for module in modules for child in module.children()}
+    roots = [(module, is_trained(module)) for module in modules if id(module) not in inner]
+    taken: set[str] = set()
+    for root, trained in sorted(roots, key=lambda each: not each[1]):
+        if not taken and trained:
+            name = ""
+        elif next(root.parameters(), next(root.buffers(), None)) is None:
+            continue
+        else:
+            name = variable_name(root) or type(root).__name__
+        name = unique(name, taken)
+        taken.add(name)
+        yield f"{name}." if name else "", root, trained
+
+
+def _unwrapped(module: Module) -> Module:
+    while (attribute := _WRAPPERS.get(type(module).__name__)) in module._modules:
+        module = getattr(module, attribute)
+    return module
+
+
+def _named_modules(module: Module, path: str, seen: set[int]) -> Iterator[tuple[str, Module]]:
+    module = _unwrapped(module)
+    if id(module) not in seen:
+        seen.add(id(module))
+        yield path, module
+        for name, child in module.named_children():
+            yield from _named_modules(child, f"{path}{name}.", seen)

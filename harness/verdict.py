@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal
 
+from .report.listening import announce
+
 if TYPE_CHECKING:
     from .launch.run import Run
     from .picture import Picture
@@ -68,7 +70,7 @@ class Verdict:
     def require(self) -> "Verdict":
         """Raise an AssertionError that explains the verdict, unless it is a pass."""
         __tracebackhide__ = True
-        if not self.passed:
+        if not self:
             raise AssertionError(str(self))
         return self
 
@@ -79,6 +81,8 @@ class Verdict:
 
     def __bool__(self) -> bool:
         # Or `assert check_rerun(training)` could never fail.
+        # A test that looks at a verdict which another one made gets it into its report, too.
+        announce(self)
         return self.passed
 
     def __repr__(self) -> str:

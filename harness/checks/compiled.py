@@ -9,8 +9,8 @@ from .common import check
 @check("compiled")
 def check_compiled(training: Training) -> Verdict:
     """Every step's forward pass, backward pass and update must run as Inductor graphs."""
-    steps = 0
-    for each in training.run().trace.trainings:
+    run, steps = training.run(), 0
+    for each in run.trace.trainings:
         for step in each.steps():
             steps += not (each.identity.rank or step.turn)
             if step.eager or not step.graphs:
@@ -22,6 +22,7 @@ def check_compiled(training: Training) -> Verdict:
                     first_step=step.number,
                     steps_compared=steps,
                     notes=("run it with TORCH_LOGS=graph_breaks,recompiles to see why",),
+                    runs=(run,),
                 )
     summary = f"Inductor graphs ran all of {counted(steps, 'step')}"
-    return Verdict(check="", verdict="pass", summary=summary, steps_compared=steps)
+    return Verdict(check="", verdict="pass", summary=summary, steps_compared=steps, runs=(run,))

@@ -6,7 +6,7 @@ from ..errors import NoVerdict, UsageError
 from ..training import Training
 from ..verdict import Verdict
 from ..wording import counted
-from .common import check
+from .common import check, curves_of
 
 
 @check("metric")
@@ -35,4 +35,5 @@ def check_metric(
         verdict="pass" if low <= value <= high else "fail",
         summary=f"{name} is {value:.6g} after {counted(steps, 'step')}, and must be {wanted}",
         steps_compared=steps,
+        picture=curves_of([run.trace], metric=name),
     )

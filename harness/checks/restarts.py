@@ -39,7 +39,7 @@ class Restart:
 
     def judge(self, *, rounding: bool, allow: Sequence[str], budget: Budget) -> Verdict:
         if (broken := self._broken()) is not None:
-            return broken
+            return replace(broken, runs=(self.reference, self.run))
         reference, run, again, plan = self.reference, self.run, self.again, Plan()
         rules = Rules(same_length=self.complete and "step-count" not in allow)
 
@@ -75,6 +75,7 @@ class Restart:
             notes=found.notes,
             metrics=differing_metrics(last_attempts(reference), last_attempts(run)),
             allow=allow,
+            crash=self.latest,
         )
         return replace(verdict, details={**verdict.details, **found.details})
 

@@ -101,6 +101,7 @@ def check_saves(training: Training, example: Checkpoint, *, compared: bool) -> V
                 summary=f"a crash during the save after step {site.step} breaks the restart",
                 steps_compared=steps,
                 causes=(cause("torn-checkpoint", detail, where=example.where, confirmed=True),),
+                runs=(reference, run),
             )
         safe = site.checkpoint if stage == "after the save" and site.checkpoint else safe
     summary = f"sound after crashes at {counted(tried, 'stage')} of its saves"

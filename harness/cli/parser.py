@@ -163,6 +163,20 @@ def _add_common_options(parser: argparse.ArgumentParser, check: str) -> None:
     add("--cold", action="store_true", help="start a new interpreter for each run")
     add("--keep", metavar="DIR", help="keep the traces and the output there")
     add("--ray-address", metavar="ADDRESS", help="make the runs on this Ray cluster")
+    add(
+        "--ray-resources",
+        type=_amounts,
+        default={},
+        metavar="NAME=N[,...]",
+        help="what each run asks of that cluster, as in GPU=1,CPU=4 (default: CPU=1)",
+    )
+
+
+def _amounts(text: str) -> dict[str, float]:
+    try:
+        return {name.strip(): float(n) for name, n in (p.split("=") for p in text.split(","))}
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not like GPU=1,CPU=4") from None
 
 
 def _at_least(lowest: int) -> Callable[[str], int]:

@@ -111,6 +111,11 @@ def side_by_side(tasks: Sequence[Callable[[], Run]], jobs: int) -> list[Run]:
         _abort.clear()
 
 
+def raise_if_interrupted() -> None:
+    if _abort.is_set():
+        raise KeyboardInterrupt
+
+
 def _start(
     job: Job, words: list[str], environment: dict[str, str], cwd: Path, folder: RunFolder
 ) -> "subprocess.Popen[bytes] | warm.Server":
@@ -152,8 +157,7 @@ def _supervise(
             if not on_wait(point, folder):
                 return "crashed"
             folder.release(point)
-        if _abort.is_set():
-            raise KeyboardInterrupt
+        raise_if_interrupted()
         now = time.monotonic()
         if job.timeout is not None and now - started > job.timeout:
             return "timed out"

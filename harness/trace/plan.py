@@ -114,10 +114,11 @@ class RunFolder:
 
     def waiting_points(self) -> list[str]:
         """The points at which every rank waits for the launcher."""
-        arrived: dict[str, set[int]] = {}
+        arrived: dict[str, set[tuple[int, float]]] = {}
         full = {}
-        for point, pid, ranks, _ in self.posted("arrivals"):
-            arrived.setdefault(point, set()).add(pid)
+        for point, pid, ranks, at in self.posted("arrivals"):
+            # Ranks on different nodes may have the same process id.
+            arrived.setdefault(point, set()).add((pid, at))
             full[point] = len(arrived[point]) >= ranks
         return [point for point in full if full[point] and not self.is_released(point)]
 

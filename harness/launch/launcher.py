@@ -26,6 +26,8 @@ log = logging.getLogger("harness")
 _BOOT = Path(__file__).parents[1] / "probe" / "boot"
 # Seconds by which one rank may reach a step later than another.
 _RANK_PATIENCE = 120
+# Seconds that a part waits at its last step, for ranks on other nodes to finish theirs.
+_PART_PATIENCE = 3
 _SCRIPTS = (".py", ".sh")
 
 #: Files outside `{dir}` that this process's runs wrote, with their time of change. They are not
@@ -54,6 +56,8 @@ class Job:
     cold: bool = False
     #: Runs that get compared have slots of different parity, and so other hash seeds.
     slot: int = 0
+    #: Some ranks may be on other nodes, where this launcher does not see them reach the last step.
+    is_part: bool = False
 
 
 def launch(job: Job, on_wait: OnWait = lambda point, folder: False) -> Run:
@@ -92,7 +96,7 @@ def launch(job: Job, on_wait: OnWait = lambda point, folder: False) -> Run:
     _written.update(_change_times([path for (path,) in folder.posted("written")]))
     seconds = time.time() - manifest.started
     replace(manifest, seconds=seconds, ending=ending, exit_status=status).write(folder.trace)
-    run = Run(folder, directory, job.slot)
+    run = Run(folder, directory, job.slot, is_part=job.is_part)
     pacing.run_ended(min((each.started for each in run.trace.trainings), default=0.0))
     return run
 
@@ -167,11 +171,14 @@ def _supervise(
             # Without the probe, nothing would ever stop a run that is meant to be cut short.
             if (job.plan.stop_at or job.plan.stop_after_save) and any(folder.trace.glob("*.fault")):
                 return "stopped"
+            if job.is_part and folder.longest_wait() > _PART_PATIENCE:
+                return "stopped"
             if folder.longest_wait() > _RANK_PATIENCE:
                 return "stalled"
             progress.update(now - started)
         time.sleep(0.01)
-    return "exited"
+    # The first node to be stopped may take the others with it.
+    return "stopped" if job.is_part and folder.longest_wait() else "exited"
 
 
 def _environment(job: Job, command: Command, folder: RunFolder) -> dict[str, str]:

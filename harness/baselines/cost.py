@@ -17,6 +17,10 @@ _YARDSTICK_SECONDS = 0.3
 _LONGEST_STRETCH = 0.05
 
 
+#: Factors that are worth a word where no limit was asked for.
+SLOWER, BIGGER = 1.5, 1.25
+
+
 @dataclass(frozen=True, kw_only=True)
 class Cost:
     #: None if the run was too short to time.
@@ -64,6 +68,15 @@ class Cost:
         pairs = [(self.gpu_memory, old.gpu_memory)]
         pairs += [(self.memory, old.memory)] if self.cold == old.cold else []
         return max((now / then for now, then in pairs if now and then), default=None)
+
+    def savings(self, old: "Cost") -> list[str]:
+        """A baseline that kept the old cost would let it come back unnoticed."""
+        pairs = {
+            "it got faster": (SLOWER, self.step_seconds, old.step_seconds),
+            "it got smaller": (BIGGER, self.memory, old.memory),
+            "it got smaller on the GPU": (BIGGER, self.gpu_memory, old.gpu_memory),
+        }
+        return [text for text, (by, now, then) in pairs.items() if now and then and now * by < then]
 
 
 def _reference(stretch: float) -> float:

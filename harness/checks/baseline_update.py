@@ -2,6 +2,7 @@
 
 import math
 
+from ..baselines.cost import Cost
 from ..baselines.early import COARSE, Early
 from ..baselines.environment import changes, origin_of
 from ..baselines.exact import differing_inputs, parting
@@ -57,7 +58,7 @@ def _what_changed(night: Night, old: Baseline) -> list[str]:
     """Nothing, if the file can stay as it is."""
     bits = compare_bits(night, old)
     found = [f"step {bits.difference.step}: {bits.difference.detail}"] if bits.difference else []
-    found += [*bits.moved, *expense_of(night, old).excesses]
+    found += [*bits.moved, *expense_of(night, old).excesses, *night.cost.savings(old.cost)]
     if old.limit != night.training.steps:
         found.append(f"the limit on steps is {night.training.steps}, was {old.limit}")
     if bits.same and not found and night.better.keys() <= old.metrics.keys():
@@ -78,13 +79,14 @@ def _recorded(night: Night) -> Baseline:
     metrics = {name: night.metrics[name] for name in night.better if name in night.metrics}
     if broken := [name for name, value in metrics.items() if not math.isfinite(value)]:
         raise NoVerdict(f"{broken[0]} is {metrics[broken[0]]}, which is no baseline to keep")
+    costs = night.cost, Cost.of(rerun, cold=night.cost.cold)
     return Baseline(
         origin=origin_of(night.training),
         environment=night.environment,
         seed=night.training.seed,
         limit=night.training.steps,
         metrics={name: value for name, value in metrics.items() if repeated.get(name) == value},
-        cost=night.cost,
+        cost=min(costs, key=lambda cost: cost.step_seconds or 0),
         early=_early(night, rerun),
         digests=digests,
     )

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Literal
 
-from ..baselines.cost import Cost
+from ..baselines.cost import BIGGER, SLOWER, Cost
 from ..baselines.environment import HARDWARE
 from ..baselines.steps import Digests, Line
 from ..baselines.store import Baseline
@@ -16,9 +16,6 @@ from ..wording import counted
 from .baseline_bits import Bits, compare_bits
 from .baseline_night import Night
 from .baseline_quality import Quality, judged_quality, stored_quality
-
-# What is reported where no limit was asked for.
-_SLOWER, _BIGGER = 1.5, 1.25
 
 Status = Literal["pass", "fail", "inconclusive"]
 
@@ -82,10 +79,10 @@ def expense_of(night: Night, baseline: Baseline) -> Expense:
         again = Cost.of(night.again("timing"), cold=cost.cold).slowdown(baseline.cost)
         slowdown = min(slowdown, again or slowdown)
     excesses, lack = {}, ""
-    if slowdown and slowdown > (options.max_slowdown or _SLOWER):
+    if slowdown and slowdown > (options.max_slowdown or SLOWER):
         text = f"it got slower: a step takes {slowdown:.2g} times as long"
         excesses[text] = bool(options.max_slowdown)
-    if growth and growth > (options.max_growth or _BIGGER):
+    if growth and growth > (options.max_growth or BIGGER):
         text = f"it got bigger: its peak memory is {growth:.3g} times as large"
         excesses[text] = bool(options.max_growth)
     if options.max_slowdown and not slowdown:

@@ -74,7 +74,9 @@ class _Summary:
         self._reported: list[str] = []
 
     def hear(self, verdict: "Verdict") -> None:
-        self._heard.append(str(replace(verdict, check=verdict.details["name"])))
+        text = str(replace(verdict, check=verdict.details["name"]))
+        # A failed test has shown the rest.
+        self._heard.append(text if verdict.passed else text.partition("\n")[0])
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self) -> Generator[None, pytest.TestReport, pytest.TestReport]:

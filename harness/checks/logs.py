@@ -1,13 +1,11 @@
 """Do two logs agree, or the steps that one log repeats after a restart?"""
 
 import functools
-import math
 import os
 from collections.abc import Sequence
 from pathlib import Path
 
 from ..diagnose.causes import cause
-from ..errors import UsageError
 from ..logs import describe
 from ..logs.compare import compare
 from ..logs.drawing import picture
@@ -29,13 +27,10 @@ def compare_logs(
     pattern: str | None = None,
 ) -> Verdict:
     """Raises UsageError for a file that cannot be read, and NoVerdict if nothing is in common."""
-    for name, value in (("rtol", rtol), ("atol", atol)):
-        if not (isinstance(value, int | float) and 0 <= value < math.inf):
-            raise UsageError(f"--{name} takes a finite number from 0 up, not {value!r}.")
     expression = None if pattern is None else custom.compiled(pattern)
     paths = [a] if b is None else [a, b]
     logs = [read_log(*each, expression) for each in zip(paths, _labels(paths), strict=True)]
-    comparison = compare(logs, Tolerance(rtol, atol), _globs(only), _globs(ignore))
+    comparison = compare(logs, Tolerance(rtol, atol), only, ignore)
 
     suggested = hints(comparison)
     restart = bool(comparison.resumed_at)
@@ -60,10 +55,6 @@ def compare_logs(
         details=describe.details(comparison),
         picture=functools.partial(picture, comparison),
     )
-
-
-def _globs(patterns: Sequence[str]) -> Sequence[str]:
-    return [patterns] if isinstance(patterns, str) else patterns
 
 
 def _labels(paths: list[Path]) -> list[str]:

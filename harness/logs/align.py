@@ -119,11 +119,11 @@ def distinct(steps: Ints) -> Ints:
 
 def all_steps(each: Sequence[Ints]) -> Ints:
     """The union. Most series of a log have the same steps."""
-    union = np.empty(0, np.int64)
-    for steps in each:
-        if not np.array_equal(steps, union):
-            union = distinct(np.concatenate([union, steps]))
-    return union
+    kept = [each[0]]
+    for steps in each[1:]:
+        if not np.array_equal(steps, kept[-1]):
+            kept.append(steps)
+    return distinct(np.concatenate(kept) if kept[1:] else kept[0])
 
 
 def in_order(series: Series) -> Series:

@@ -142,7 +142,7 @@ def compare(
         selection=selection,
         axis=axis,
         tolerance=tolerance,
-        lacks=_lacks(logs, common) if len(logs) == 2 else [],
+        lacks=_lacks(logs, [pair.name for pair in pairs]) if len(logs) == 2 else [],
     )
     if comparison.differing:
         _refuse_unmarked_epochs(comparison)
@@ -155,9 +155,12 @@ def _pair(name: str, logs: Sequence[Log], tolerance: Tolerance) -> Pair:
     with np.errstate(all="ignore"):
         agrees, rounded = precision.agreement(first, second, tolerance)
     for log, own, other in ((logs[0], first, second), (logs[-1], second, first)):
-        for row in np.flatnonzero(~agrees & (own.lines == log.cut.line)) if log.cut else ():
-            assert log.cut
-            agrees[row] = precision.is_cut_from(log.cut, own.values[row], float(other.values[row]))
+        if not log.cut:
+            continue
+        for row in np.flatnonzero(~agrees & (own.lines == log.cut.line)):
+            if precision.is_cut_from(log.cut, own.values[row], float(other.values[row])):
+                agrees[row] = True
+                log.note_cut()
     return Pair(name, first, second, agrees, rounded)
 
 

@@ -29,12 +29,14 @@ def lack(log: Log, other: Log, names: list[str]) -> Lack | None:
     # The log of the run that crashed ends early, and the other one takes over from it.
     last = own[-1] if own[0] < others[0] and _starts_late(others, own) else others[-1]
     missing = {}
+    lost = _lost_to_cut(log, own, others)
     for name in names:
         # An evaluation after loading may be all that a restart writes at its first step.
         steps = _missing(log.series[name], other.series[name], own[0])
         steps = steps[steps <= last]
-        if log.cut:
-            steps = steps[~np.isin(steps, _lost_to_cut(own, others, steps))]
+        if len(steps) and steps[-1] in lost:
+            steps = steps[~np.isin(steps, lost)]
+            log.note_cut()
         if len(steps):
             missing[name] = steps
     if not missing:
@@ -48,11 +50,13 @@ def _starts_late(steps: Ints, other: Ints) -> bool:
     return bool(steps[0] - other[0] >= _interval(steps) or _interval(steps) <= _interval(other))
 
 
-def _lost_to_cut(own: Ints, others: Ints, missing: Ints) -> Ints:
-    """The line that was cut off is of the log's last step, or of the one after."""
-    if own[-1] in missing:
-        return own[-1:]
-    return others[others > own[-1]][:1]
+def _lost_to_cut(log: Log, own: Ints, others: Ints) -> list[int]:
+    """The log's last step, and the one after it if nothing of the cut line could be read."""
+    if not log.cut:
+        return []
+    if any(series.lines[-1] == log.cut.line for series in log.series.values()):
+        return [int(own[-1])]
+    return [int(own[-1]), *others[others > own[-1]][:1].tolist()]
 
 
 def _missing(own: Series, other: Series, start: int) -> Ints:

@@ -69,7 +69,7 @@ def lacking(lack: Lack) -> str:
     unit = "epoch" if lack.log.series[lack.series[0]].by_epoch else "step"
     which = f"{counted(len(steps), unit)} ({_range(steps)})"
     if lack.at_end:
-        return f"{label} ends early, without the other log's last {which}"
+        return f"{label} ends early, without the other log's last {which.removeprefix('1 ')}"
     return f"{label} skips {which} of {listed(lack.series, 3)}"
 
 
@@ -144,17 +144,17 @@ def _notes_of(comparison: Comparison, side: int) -> list[str]:
             else ""
         )
         found.append(f"{log.label} goes back from step {reached} to step {resumed}{anew}{more}")
-    own = [
-        f"{counted(len(steps), 'step')} ({_range(steps)})"
-        for steps in [_own_steps(comparison, side)]
-        if len(steps)
-    ]
+    steps, own = _own_steps(comparison, side), []
+    if len(steps):
+        turns = np.diff(np.searchsorted(comparison.spans[-1 - side], steps)).nonzero()[0] + 1
+        where = f"between {steps[0]} and {steps[-1]}"
+        if len(turns) < 3:
+            where = ", ".join(map(_range, np.split(steps, turns)))
+        own.append(f"{counted(len(steps), 'step')} ({where})")
     if series := _own_series(comparison, side):
         own.append(f"the series {listed(series)}")
     if own:
         found.append(f"only {log.label} has {', and '.join(own)}")
-    if log.cut:
-        found.append(f"{log.label} may be cut off at its end: what there is of that was compared")
     return found
 
 

@@ -23,10 +23,11 @@ def picture(comparison: Comparison) -> Picture:
     ranked = [pair for pair in (*comparison.differing, *agreeing) if pair.name in stepped]
     shown = ranked[:_MOST_CURVES]
     # A log that is written every ten steps does not show at which of them the checkpoint was.
-    exact = [step for step in comparison.resumed_at if any(step - 1 in s for s in comparison.spans)]
+    resumed = np.array(comparison.resumed_at, dtype=np.int64)
+    exact = np.isin(resumed - 1, align.all_steps(comparison.spans))
     marks = {
-        "checkpoint": [step - 1 for step in exact],
-        "first step after the restart": sorted({*comparison.resumed_at} - {*exact}),
+        "checkpoint": (resumed[exact] - 1).tolist(),
+        "first step after the restart": resumed[~exact].tolist(),
         "crash": sorted({step for each in comparison.restarts for step, _ in each}),
         "first difference": [pair.first_step for pair in ranked[:1] if pair.first_step is not None],
     }

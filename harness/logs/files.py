@@ -12,6 +12,7 @@ from .log import Unreadable
 #: Holds for each file, before and after gunzip.
 MAX_BYTES = 512 * 2**20
 _CHUNK = 2**20
+_GARBLED = "[\x01-\x06\x0e-\x19\ufffd]"
 _LOG_SUFFIXES = {".csv", ".tsv", ".jsonl", ".ndjson", ".log", ".txt", ".out"}
 
 
@@ -53,7 +54,8 @@ def as_text(data: bytes) -> str:
     if not text or text.isspace():
         raise Unreadable("is empty. Give a log that the training has written to.")
     head = text[:4096]
-    if "\0" in text or len(re.findall("[\x01-\x06\x0e-\x19\ufffd]", head)) > len(head) / 4:
+    garbled, plain = (len(re.findall(each, head)) / len(head) for each in (_GARBLED, "[ -~]"))
+    if "\0" in text or garbled > 0.25 or plain < 0.1:
         raise Unreadable("is binary, and no TensorBoard event file. Give a log or a checkpoint.")
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r\n", "\n")

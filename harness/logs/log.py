@@ -67,6 +67,12 @@ class Log:
     epoch_length: int = 0
     notes: list[str] = field(default_factory=list)
 
+    def note_cut(self) -> None:
+        """Says that the cut was accepted as the reason for a difference."""
+        note = f"its last {'line' if self.has_lines else 'record'} is cut off, and the rest counts"
+        if note not in self.notes:
+            self.notes.insert(0, note)
+
 
 def joined(parts: list[dict[str, Series]]) -> dict[str, Series]:
     """The series of several parts of a log, as if each part was appended to the one before."""

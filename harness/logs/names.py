@@ -41,18 +41,20 @@ AVERAGE = _words(r"running|avg|average|smooth(ed)?|moving|ema")
 EVALUATION = _words(r"val|valid|validation|eval|evaluation|test|dev")
 
 _MEASUREMENTS = {
-    "memory": _words(r"mem|memory|v?ram|rss|[kmgt]i?b|bytes|allocated|reserved"),
+    "memory": _words(r"[a-z]*mem|memory|v?ram|rss|[kmgt]i?b|bytes|allocated|reserved"),
     "speed": _words(
         r"speed|throughput|[a-z]*/s(ec)?|s/[a-z]+|per s(ec|econd)?|[fistuw]ps|mfu|t?flops"
         r"|util|utili[sz]ation|[cg]pu (usage|percent|temp|temperature|power)"
     ),
     "time": _words(
-        r"(run|wall|date|step)?time|times|timing|timer|timestamp|ts|date|wall|clock|elapsed|eta|dt"
+        r"[a-z]*time|times|timing|timer|timestamp|ts|date|wall|clock|elapsed|eta|dt"
         r"|duration|took|remaining|latency|ms|secs?|seconds?|minutes|hours|created"
-        r"|^(data|t)( #\d+)?$|\((s|min|h)\)"
+        r"|^(data|t)( #\d+)?$|\((s|min|h)\)| s$"
     ),
 }
-_BOOKKEEPING = _words(r"pid|hp metric|v num|total flos|since restore|^unnamed: 0|^index$")
+_BOOKKEEPING = _words(
+    r"pid|(trial|run|job) id|hp metric|v num|total flos|since restore|^unnamed: 0|^index$"
+)
 
 
 def key(name: str) -> str:
@@ -108,7 +110,7 @@ def qualifiers(fields: Sequence[str]) -> tuple[tuple[str, ...], str | None]:
 
 def qualifier(field: str, value: object) -> str:
     """What a group puts before the names of its series: "val/", "rank1/"."""
-    text = f"{value:g}" if isinstance(value, float) else str(value).strip()
+    text = f"{value:g}" if isinstance(value, float) else str(value).strip().casefold()
     return f"{key(field) if text.isdigit() else ''}{text}/" if text else ""
 
 

@@ -56,8 +56,11 @@ def _whole(comparison: Comparison, pair: Pair) -> tuple[Series, Series]:
     return (second, first) if swapped else (first, second)
 
 
-def _shift(comparison: Comparison, pair: Pair) -> int | None:
-    """The k for which the restarted side has at each step n what the other has at n + k."""
+def _shift(comparison: Comparison, pair: Pair, slack: float = 1e-3) -> int | None:
+    """The k for which the restarted side has at each step n what the other has at n + k.
+
+    `slack` is the share of the difference that the shift may leave unexplained.
+    """
     reference, other = _whole(comparison, pair)
     other = other[other.steps >= pair.steps[pair.onset]][:1000]
     if len(comparison.logs) == 1:
@@ -72,7 +75,7 @@ def _shift(comparison: Comparison, pair: Pair) -> int | None:
         # Between the steps of a sparse log, a schedule is close to a straight line.
         error = np.abs(np.interp(at, reference.steps, reference.values) - other.values)[inside]
         varies = len(np.unique(other.values[inside])) > 1
-        if inside.sum() >= 3 and varies and error.sum() < 0.05 * unshifted[inside].sum():
+        if inside.sum() >= 3 and varies and error.sum() < slack * unshifted[inside].sum():
             return int(shift)
     return None
 
@@ -103,7 +106,7 @@ def _untrained_again(comparison: Comparison) -> Hint | None:
             continue
         start, lately = reference.values[0], reference.values[reference.steps <= step][-5:]
         now = other.values[other.steps == step][0]
-        if lately.min() >= 0 and lately.max() < start / 2 and 0.8 * start < now < 1.25 * start:
+        if lately.min() >= 0 and lately.max() < 0.6 * start and 0.8 * start < now < 1.25 * start:
             text = f"{_list([pair])} is back at {now:.3g}, near its first value of {start:.3g}"
             return Hint(f"{text}: the weights seem not to be restored", "weights")
     return None
@@ -129,7 +132,7 @@ def _batches(comparison: Comparison) -> Hint | None:
 def _learning_rate(comparison: Comparison) -> Hint | None:
     for pair in _named(comparison.earliest, names.RATE):
         text = f"{_list([pair])} differs no later than anything else"
-        if shift := _shift(comparison, pair):
+        if shift := _shift(comparison, pair, slack=0.05):
             text = f"the learning rate is shifted: {_list([pair])} runs {_lag(shift)}"
             if shift < -1 and _whole(comparison, pair)[0].steps[0] - shift in comparison.resumed_at:
                 text = (
@@ -225,9 +228,10 @@ def _from_the_start(comparison: Comparison) -> Hint | None:
 
 
 _RULES: tuple[tuple[Callable[[Comparison], Hint | None], ...], ...] = (
+    (_untrained_again,),
     (_renumbered,),
     (_rounding,),
-    (_untrained_again, _batches, _learning_rate, _scaler),
+    (_batches, _learning_rate, _scaler),
     (_non_finite, _lost_average, _evaluation, _constant_factor),
     (_first_update,),
     (_from_the_start,),

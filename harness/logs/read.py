@@ -52,12 +52,16 @@ def _parse(data: bytes, pattern: re.Pattern[str] | None) -> Log:
 
 def _allow_for_cut(log: Log, cut: Cut) -> None:
     log.cut = cut
-    for name, series in list(log.series.items()):
-        if len(series) < 2 or series.lines[-1] != cut.line:
-            continue
-        # Where the step ends the line, the rest of 1234 is 12.
-        if cut.number == str(series.steps[-1]) and series.steps[-1] < series.steps[-2]:
-            log.series[name] = series[:-1]
+    earlier = [each.steps[each.lines < cut.line][-1:] for each in log.series.values()]
+    reached = max((int(steps[0]) for steps in earlier if len(steps)), default=0)
+    # Where the step ends the line, what is left of 1234 may be 12.
+    step = cut.number.rpartition(",")[2]
+    if step.isdigit() and int(step) < reached:
+        kept = {
+            name: each[(each.lines < cut.line) | (each.steps != int(step))]
+            for name, each in log.series.items()
+        }
+        log.series = {name: each for name, each in kept.items() if len(each)}
 
 
 def _of_folder(folder: Path, parts: dict[Path, Log]) -> Log:

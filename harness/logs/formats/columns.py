@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from ...wording import counted
 from .. import names
-from ..log import MAX_STEP, NO_EPOCH, Floats, Log, Mask, Series, Unreadable
+from ..log import MAX_STEP, NO_EPOCH, Floats, Ints, Log, Mask, Series, Unreadable
 from . import cells
 
 
@@ -41,14 +41,14 @@ def series(
             continue
         values, present, strange = cells.numbers(column, mark)
         strange = strange[has_step[strange] & (strange < len(steps) - cut)]
-        if len(strange) > present.sum():
+        if len(strange) > present.sum() and not _must_be_numbers(name, column, strange):
             log.unread[name] = "text"
             continue
         if len(strange) and not names.why_set_aside(name, ()):
             problem = (
                 f"has {column[strange[0]].as_py()!r:.40} for {name!r} in line {lines[strange[0]]}"
             )
-            raise Unreadable(f"{problem}, among numbers. Mend or empty that cell.")
+            raise Unreadable(f"{problem}, where a number belongs. Mend or empty that cell.")
         stepless |= present & ~has_step
         usable = present & has_step
         whole = Series(steps=steps, values=values, lines=lines, epochs=epochs)
@@ -65,6 +65,11 @@ def series(
             f"left out {counted(len(left), 'row')} without a step, first line {left[0]:,}"
         )
     return found
+
+
+def _must_be_numbers(name: str, column: cells.Cells, strange: Ints) -> bool:
+    """A loss in a spelling that is not understood must not pass for a remark."""
+    return names.is_measure(name) and any(map(str.isdigit, column[strange[0]].as_py()[:2]))
 
 
 def _by_name(header: list[str], table: pa.Table) -> dict[str, cells.Cells]:

@@ -18,20 +18,27 @@ _NUMBER = (
     r"|[-+]?(?i:nan|inf(?:inity)?)"
 )
 _UNIT = r"(?:[mµun]?s|secs?|seconds?|min|h|[KMGT]i?B)(?:/[a-z]++)?|[A-Za-z]{1,10}/s(?:ec)?"
+#: In "loss 2.3 tok/s 1200" and "loss 2.3 min loss 2.1", what looks like a unit begins a name.
+_NAME_NOT_UNIT = r"[\w/]++(?:\s*+[:=]|\s++[-+]?[.\d])|(?:s|h|min) \w"
 _SPLIT = re.compile(
     rf"(?=[-+.\dnNiI])(?<![\w.@/+-])(?:{_CLOCK}|({_NUMBER})(?: ?/ ?(\d++)(?!\.\d))?"
-    rf"(?: ?({_UNIT})(?![\w/]|\s*+[:=])|[kKMGB])?(?!\w|\.\w))"
+    rf"(?:(?: (?!{_NAME_NOT_UNIT}))?({_UNIT})(?![\w/])|[kKMGB])?(?!\w|\.\w))"
 )
 #: The text that stands before a number, then the three groups.
 _STRIDE = 4
 _DATE_OR_TIME, _WHOLE, _FRACTION, _OUT_OF = range(4)
-_WRAPPER = re.compile(r"(tensor|array|np\.float\d+)\(\[?$|(grad_fn|device|dtype)=\S*")
+_WRAPPER = re.compile(r"(tensor|array|np\.float\d+)\(\[?$|\b(grad_fn|dtype)=\S*")
+_DEVICE = re.compile(r"device='\w+:\d+'")
 _NAME = re.compile(r"(?:[^\W\d][\w./@-]* ){0,3}[^\W\d][\w./@-]*(?: ?\([\w/%]+\))?$")
 _PHASE = re.compile(
     r"(?i)(?<![a-z])(val|valid|validation|validating|eval|evaluation|test)(?![a-z])"
 )
+#: Without a metric beside it, "steps=1000" is a setting and not a count.
+_SETTING = re.compile(r"(?i)\b(steps|epochs|iterations|updates|batch)$")
 _RANK = re.compile(r"(?i)\brank(\d+)")
-_ANNOUNCEMENT = re.compile(r"(?i)\b(resum|restor|restart|load(ed|ing)|sav(ed|ing)|checkpoint)")
+_ANNOUNCEMENT = re.compile(
+    r"(?i)\b(resum|restor|(re)?start(ed|ing)|restart|continu|load(ed|ing)|sav(ed|ing)|checkpoint)"
+)
 
 
 class Phrase(NamedTuple):
@@ -55,7 +62,7 @@ class _Template(NamedTuple):
 
 
 def parse(line: str) -> Phrase:
-    parts = _SPLIT.split(line)
+    parts = _SPLIT.split(_DEVICE.sub("", line))
     numbers, totals = parts[1::_STRIDE], parts[2::_STRIDE]
     shape = tuple(map(_shape, numbers, totals))
     template = _template(tuple(parts[::_STRIDE]), tuple(parts[3::_STRIDE]), shape)
@@ -86,6 +93,8 @@ def _template(
         index: _name(labels[index]) for index, kind in enumerate(shape) if kind != _DATE_OR_TIME
     }
     counters = {index: name for index, name in named.items() if not units[index]}
+    if not any(names.suggests(names.METRIC, name) for name in named.values()):
+        counters = {index: name for index, name in counters.items() if not _SETTING.search(name)}
     step, epoch = _counter(counters, names.STEP_NAMES), _counter(counters, names.EPOCH_NAMES)
     if step is None:
         step, epoch = _unnamed_step(labels, counters, shape, epoch)
@@ -115,6 +124,14 @@ def _template(
             seen[name] += 1
             name += f" #{seen[name]}" if seen[name] > 1 else ""
             values.append((index, name))
+    # "Training from step 50 to 100" is a sentence.
+    if not any(
+        shape[index] == _FRACTION
+        or labels[index].rstrip(" '\"").endswith((":", "="))
+        or names.is_measure(name)
+        for index, name in values
+    ):
+        values = []
     # "[eval] step 10: loss 2.3" is not the loss of the training.
     if phase and not any(_PHASE.search(name) for _, name in values):
         prefix += f"{phase[1].lower()}/"

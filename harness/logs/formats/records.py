@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from .. import names
-from ..log import NO_EPOCH, Collector, Log, Unreadable, is_step, with_epoch_series
+from ..log import NO_EPOCH, Collector, Cut, Log, Unreadable, is_step, with_epoch_series
 from .text import TORN, numbered_lines
 
 _OPENS_RECORD = re.compile(r'\s*\{\s*"')
@@ -61,7 +61,9 @@ def _lines(text: str, log: Log) -> Iterator[tuple[int, Any]]:
         except json.JSONDecodeError as error:
             if line.count(line.lstrip().partition(":")[0]) > 1:
                 log.notes.append(TORN.format(number))
-            elif number != last:
+            elif number == last and not (line.rstrip().endswith("}") and text.endswith("\n")):
+                log.cut = Cut(number, "")
+            else:
                 problem = f"is not valid JSON at line {number} ({error.msg}). Mend or delete it."
                 raise Unreadable(problem) from None
 

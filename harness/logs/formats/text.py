@@ -15,7 +15,8 @@ def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
 
 def displayed_lines(text: str) -> Iterator[tuple[int, str]]:
     """Each thing that a terminal showed, without its colours, and also if it was drawn over."""
-    for number, line in numbered_lines(_ESCAPES.sub("", text)):
+    text = _ESCAPES.sub("", text).replace("\u00a0", " ").replace("\u2212", "-")
+    for number, line in numbered_lines(text):
         for shown in line.split("\r"):
             if shown and not shown.isspace():
                 yield number, shown

@@ -7,6 +7,7 @@ from ..compare.aspects import generator_title
 from ..compare.group import Comparison
 from ..launch.run import Run
 from ..verdict import Cause
+from . import gpu
 from .causes import cause
 from .operators import Lead, Look
 
@@ -126,8 +127,9 @@ class ChanceSearch:
 
 
 def suspected(comparison: Comparison) -> list[Cause]:
-    """Without replays. Only torch's generator is nearly sure to matter when its state differs."""
+    """Without replays. Only torch's generators are nearly sure to matter when they differ."""
     names = [clue.name for clue in comparison.clues if clue.aspect == "rng"]
-    return [cause("rng-torch", f"the state of {generator_title('torch')} differs")] * (
-        "torch" in names
-    )
+    for name in ("torch", "torch cuda"):
+        if name in names:
+            return [cause("rng-torch", f"the state of {generator_title(name)} differs")]
+    return gpu.suspected(comparison)

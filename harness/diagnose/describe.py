@@ -18,6 +18,10 @@ _PRIVATE_FIXES = {
     "rng-numpy": "save its bit_generator.state with the checkpoint, and assign it back",
     "rng-python": "save its getstate() with the checkpoint, and restore it with setstate()",
 }
+_CUDA_FIX = (
+    "save torch.cuda.get_rng_state() as well as torch.get_rng_state(), on every rank, and restore "
+    "both last, just before training goes on"
+)
 
 
 @dataclass
@@ -51,6 +55,8 @@ class Scene:
             old = merged.setdefault(new.id, new)
             if new.detail not in old.detail:
                 merged[new.id] = replace(old, detail=f"{old.detail}; {new.detail}")
+            if new.fix == _CUDA_FIX:
+                merged[new.id] = replace(merged[new.id], fix=_CUDA_FIX)
         return list(merged.values())
 
     def _cause(self, part: str, clue: Difference) -> Cause:
@@ -70,6 +76,7 @@ class Scene:
         if generator:
             detail = f"{generator_title(generator)} is in another state after the restart"
             fix = _PRIVATE_FIXES[id] if _made_at(generator) else None
+            fix = _CUDA_FIX if generator == "torch cuda" else fix
             return cause(id, detail, where=_made_at(generator) or where, fix=fix, restart=True)
         if id in ("weights", "optimizer-state") and (narrow := self._lost_precision(clue)):
             detail = f"{clue.name} has passed through {narrow} on its way into the restart"

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..verdict import Cause
-from . import chance
+from . import chance, gpu
 from .budget import Budget, NoReplay
 from .causes import FIXES, cause
 from .operators import Lead
@@ -49,8 +49,12 @@ def diagnose(start: Callable[[chance.Pins], Inquiry], budget: Budget) -> Diagnos
                 break
     causes = inquiry.causes(cut_short=bool(result.notes))
     for each in causes or [cause("unknown", "no replay explains the difference")]:
-        lead = None if result.notes else inquiry.leads.get(each.id)
-        result.causes.append(_narrowed(each, lead, result) if lead else each)
+        if lead := inquiry.leads.get(each.id):
+            each = each if result.notes else _narrowed(each, lead, result)
+            if each.id == "kernel":
+                operator = result.details.get("operator", {}).get("name")
+                each = gpu.with_hazards(each, lead.comparison, operator)
+        result.causes.append(each)
     return result
 
 

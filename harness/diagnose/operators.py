@@ -49,6 +49,8 @@ class Lead:
         if not self.comparison.rows or (before and before.step == self.comparison.start):
             return None
         ours, theirs = self.comparison.rows
+        if "mark_step" in (ours[0].optimizer, theirs[0].optimizer):
+            return None  # The results of such a step lie in no module or optimizer.
         self._position = ours[0].position
         if self.by_chance:
             return self._unsteady_operator() or self._stage()

@@ -9,6 +9,7 @@ from ..trace.precision import step_epsilon
 from ..trace.records import Step
 from ..trace.tensors import relative_distance
 from ..verdict import Cause
+from . import gpu
 from .causes import cause
 
 _LATER_STATE = {
@@ -60,6 +61,8 @@ def residue(
         return named("data", data.detail)
     if inputs := comparison.clue("inputs"):
         return named("data", inputs.detail)
+    if found := gpu.differing(comparison):
+        return found
     pairs = paired_tensors(ours[0].gradients, theirs[0].gradients).values()
     if relative_distance(pairs) < 100 * step_epsilon(ours[0]):
         size = "the gradients differ by no more than rounding"

@@ -39,3 +39,7 @@ def change_threads(torch: ModuleType) -> None:
 def pin_kernels(torch: ModuleType) -> None:
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
     torch.use_deterministic_algorithms(True, warn_only=not current.plan.deterministic)
+    if "kernel" in current.plan.pins:
+        # cuDNN would still pick among its deterministic algorithms by timing them. Scripts turn
+        # that on after this, so their assignment is ignored.
+        type(torch.backends.cudnn).benchmark = property(lambda _: False, lambda *_: None)

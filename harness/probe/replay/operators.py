@@ -45,6 +45,11 @@ class OperatorMode(TorchDispatchMode):
         self.phase: Phase = "forward"
         os.register_at_fork(after_in_child=self.close)
 
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        """Or Dynamo would run compiled code eagerly while the mode is on."""
+        return True
+
     def __torch_dispatch__(
         self, operator: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:

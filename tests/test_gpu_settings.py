@@ -1,0 +1,106 @@
+"""The diagnosis of a GPU's settings, on CPU traces into which such settings were written."""
+
+import copy
+from dataclasses import replace
+
+import pytest
+
+import harness
+from harness.compare.traces import Rules, compare
+from harness.diagnose import chance, gpu
+from harness.diagnose.causes import cause
+from harness.diagnose.describe import Scene
+from harness.diagnose.residue import residue
+from harness.launch.checkpoints import Checkpoint
+from harness.probe.gpu import settings
+from harness.verdict import Difference
+from tests.scripts import STEP, WITHOUT_DROPOUT, causes, loop_source
+
+WORKSPACE = "CUBLAS_WORKSPACE_CONFIG"
+SAFE = {"cudnn_deterministic": True, WORKSPACE: ":4096:8"}
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    """A run, and others whose gradients differ as by float32's rounding, TF32's, and a fault."""
+    script = tmp_path_factory.mktemp("gpu") / "train.py"
+    step = STEP.replace("net(x)", "net(x) + float(os.environ['ERROR']) * x[:, :3]")
+    script.write_text(loop_source(step=step, model=WITHOUT_DROPOUT, epochs=1))
+    errors = {"plain": 0, "rounding": 1e-6, "tf32": 1e-3, "fault": 0.5}
+    return {
+        name: harness.Training(["python", script, "{dir}"], env={"ERROR": str(error)}).run()
+        for name, error in errors.items()
+    }
+
+
+@pytest.fixture
+def compared(runs):
+    """The plain run against another, as if each had had a GPU with these settings, or None."""
+
+    def compared(size, ours, theirs):
+        found = compare(runs["plain"].trace.groups, runs[size].trace.groups, Rules())
+        found.sides = copy.deepcopy(found.sides)
+        for (training,), (step,), own in zip(found.sides, found.rows, (ours, theirs), strict=True):
+            if own is not None:
+                training.environment["cuda"] = {"device": "H100"} | settings() | own
+                training.environment["variables"] = {k: own[k] for k in own if k.isupper()}
+                step.precisions = ["tf32"] * own.get("tf32_matmul", False)
+        return found
+
+    return compared
+
+
+@pytest.mark.parametrize(
+    ("size", "theirs", "id", "detail", "fix"),
+    [
+        ("tf32", {"tf32_matmul": True}, "dtype", "matmul.allow_tf32 is False against True", "off"),
+        ("rounding", {"cudnn_benchmark": True}, "computation", "benchmark is False", "benchmark"),
+        ("rounding", {WORKSPACE: ":16:8"}, "computation", "unset against :16:8", WORKSPACE),
+        ("rounding", {"device": "A100"}, "computation", "H100 against A100", "kind of machine"),
+        ("rounding", None, "computation", "only the first run uses a GPU", "--rounding"),
+    ],
+)
+def test_a_difference_that_goes_with_a_setting_names_it(compared, size, theirs, id, detail, fix):
+    found = residue(compared(size, {}, theirs), None, threads_differ=False)
+    assert (found.id, detail in found.detail, fix in found.fix) == (id, True, True), found
+    # Not with the same settings, nor if the difference is larger than the setting explains.
+    assert gpu.differing(compared(size, theirs, theirs)) is None
+    assert gpu.differing(compared("fault", {}, theirs)) is None
+
+
+def test_settings_that_let_kernels_vary_are_suspected(compared):
+    unsafe = {"cudnn_benchmark": True}
+    (found,) = chance.suspected(compared("rounding", unsafe, unsafe))
+    assert (found.id, found.confirmed) == ("kernel", False)
+    for fix in ("cudnn.benchmark = False", "cudnn.deterministic = True", f"{WORKSPACE}=:4096:8"):
+        assert fix in found.fix
+    assert chance.suspected(compared("rounding", SAFE, SAFE)) == []
+    assert chance.suspected(compared("fault", unsafe, unsafe)) == []
+
+
+def test_only_the_settings_that_bear_on_the_operator_are_named(compared):
+    comparison, found = compared("rounding", {}, {"cudnn_benchmark": True}), cause("kernel", "")
+    assert gpu.with_hazards(found, comparison, "aten.index_add_") == found
+    fix = gpu.with_hazards(found, comparison, "aten.convolution_backward").fix
+    assert ("benchmark" in fix, WORKSPACE in fix) == (True, False)
+
+
+def test_a_lost_cuda_generator_gets_its_own_fix(runs, compared, tmp_path):
+    comparison = compared("fault", {}, {})
+    clue = Difference(step=1, aspect="rng", name="torch cuda", detail="")
+    assert "CUDA generator" in chance.suspected(replace(comparison, clues=[clue]))[0].detail
+    checkpoint = Checkpoint(tmp_path, 6, ({"where": "train.py:9"},))
+    parts = {"rng-torch of torch": clue, "rng-torch of torch cuda": clue}
+    (found,) = Scene(runs["plain"], runs["fault"], comparison, checkpoint).causes(parts, set())
+    assert "torch.cuda.get_rng_state()" in found.fix
+
+
+def test_a_replay_without_kernel_chance_overrules_the_scripts_benchmark_setting(loop):
+    # The flag does nothing on a CPU, so the script itself varies with it.
+    parts = {
+        "setup": "import ctypes; torch.backends.cudnn.benchmark = True",
+        "step": "x = x + torch.backends.cudnn.benchmark * ctypes.CDLL(None).getpid() % 9973 / 1e4"
+        + STEP,
+        "epochs": 1,
+    }
+    assert causes(harness.check_rerun(loop(**parts))) == {"kernel"}

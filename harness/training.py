@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import math
 import os
 import sys
 from collections.abc import Callable, Mapping
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from .errors import NoVerdict, UsageError
+from .launch.cluster import active_cluster
 from .launch.command import Command, Words, fill
 from .launch.launcher import Job, OnWait, launch
 from .launch.metrics import read_metrics
@@ -50,6 +52,9 @@ class Training:
     deterministic: bool = False
     #: Start a new interpreter for each run, instead of forking one that has torch loaded.
     cold: bool = False
+    #: What a run asks of a Ray cluster, as in {"CPU": 4, "GPU": 2}. The default is one CPU, and
+    #: one GPU if `device` is "cuda".
+    resources: Mapping[str, float] = field(default_factory=dict)
     _shared: list[Run] = field(default_factory=list, init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -61,6 +66,13 @@ class Training:
                 raise UsageError(f"{name} must be a whole number from 1 up, not {value!r}.")
         if self.timeout is not None and not self.timeout > 0:
             raise UsageError(f"timeout must be a positive number of seconds, not {self.timeout!r}.")
+        if not isinstance(self.resources, Mapping) or not all(
+            isinstance(name, str) and type(amount) in (int, float) and 0 <= amount < math.inf
+            for name, amount in self.resources.items()
+        ):
+            raise UsageError(
+                f'resources must be amounts by name, as in {{"GPU": 2}}, not {self.resources!r}.'
+            )
         if self.parsed().mentions("checkpoint"):
             raise UsageError(
                 "{checkpoint} has no value at the first start. Put it into the restart's "
@@ -110,7 +122,7 @@ class Training:
     ) -> Run:
         """For the checks: one more run, whatever becomes of it."""
         stop_at = min(filter(None, (plan.stop_at, self.steps)), default=None)
-        run = launch(
+        run = self._launch(
             Job(
                 command=self.parsed(restart=restart),
                 label=label,
@@ -135,6 +147,14 @@ class Training:
         if problem := run.problem(complete=complete) or (complete and self._shortfall(run)):
             raise NoVerdict(f"{title} {problem}")
         return run
+
+    def _launch(self, job: Job, on_wait: OnWait) -> Run:
+        if (cluster := active_cluster()) is None:
+            return launch(job, on_wait)
+        gpus = {"GPU": 1} if (self.device or "").startswith("cuda") else {}
+        module = sys.modules[self.command.__module__] if callable(self.command) else None
+        source = Path(inspect.getfile(module)) if module else None
+        return cluster.launch(job, on_wait, {"CPU": 1, **gpus, **self.resources}, source)
 
     def _shortfall(self, run: Run) -> str | None:
         if self.expected_steps is None or run.trace.manifest.ending == "stopped":
@@ -177,4 +197,5 @@ def _call(function: Callable[..., object], restart: bool) -> Command:
         "path": sys.path,
     }
     arguments = [f"{key}={value}" for key, value in values.items() if key in parameters]
-    return Command((sys.executable, str(_CALL), json.dumps(target), *arguments))
+    # Paths stay readable, so that on a cluster they can be turned into a node's.
+    return Command((sys.executable, str(_CALL), json.dumps(target, ensure_ascii=False), *arguments))

@@ -1,5 +1,7 @@
 """Installs each hook when its library is imported. Until then a process pays next to nothing."""
 
+import os
+
 from ..trace.plan import NO_RUN
 from . import current, guard, pins
 from .imports import when_imported
@@ -24,6 +26,11 @@ def start(folder: str) -> None:
         when_imported(f"{lightning}.trainer.trainer", "framework_hooks:watch_lightning_trainer")
     when_imported("ray.train.v2.api.train_fn_utils", "framework_hooks:watch_ray")
     when_imported("ray.tune.trainable.trainable_fn_utils", "framework_hooks:watch_ray")
+    if "TRAINING_HARNESS_CLUSTER" in os.environ:
+        when_imported("ray._private.worker", "ray_hooks:watch_connection")
+        when_imported("ray.train._checkpoint", "ray_hooks:watch_checkpoints")
+        when_imported("ray.train._internal.storage", "ray_hooks:watch_storage")
+        when_imported("ray.train.v2._internal.execution.storage", "ray_hooks:watch_storage")
     if folder != NO_RUN:
         follow_plan()
 

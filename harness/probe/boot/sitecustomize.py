@@ -38,4 +38,6 @@ def _run_next_sitecustomize() -> None:
 
 
 _start_probe()
-_run_next_sitecustomize()
+# A Ray worker on another node runs this file later, when its own sitecustomize is done.
+if __name__ == "sitecustomize":
+    _run_next_sitecustomize()

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader, TensorDataset
 
 from harness.scenarios import devices
-from harness.scenarios.local_ray import local_ray
+from harness.scenarios.local_ray import scenario_ray
 
 SLOPE = 2.0
 INTERCEPT = 5.0
@@ -86,11 +86,11 @@ def train_worker(config: dict[str, Any]) -> None:
 
 
 class EmbeddedTrainer(TorchTrainer):
-    """A trainer for a Ray that ends with the script."""
+    """A trainer whose actors end with the script."""
 
     def _create_default_callbacks(self) -> list[Any]:
         # The cleaner is one more process to start, and it polls the API server, which
-        # `local_ray` leaves out. What it would clean up goes with the cluster anyway.
+        # `local_ray` leaves out. What it would clean up goes with the script anyway.
         callbacks = super()._create_default_callbacks()  # type: ignore[misc]  # mypy sees V1
         return [c for c in callbacks if type(c).__name__ != "PlacementGroupCleanerCallback"]
 
@@ -121,7 +121,7 @@ def main() -> None:
         workers_per_gpu = math.ceil(args.workers / gpus)
         resources["GPU"] = 1 / workers_per_gpu
 
-    with local_ray(cpus=args.workers, gpus=gpus):
+    with scenario_ray(cpus=args.workers, gpus=gpus):
         result = EmbeddedTrainer(
             train_worker,
             train_loop_config=vars(args),

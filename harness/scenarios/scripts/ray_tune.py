@@ -20,7 +20,7 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader, RandomSampler, TensorDataset
 
 from harness.scenarios import devices, mnist
-from harness.scenarios.local_ray import local_ray
+from harness.scenarios.local_ray import scenario_ray
 
 BATCH_SIZE = 64
 STEPS_PER_ITERATION = 9
@@ -196,7 +196,7 @@ def main() -> None:
     test = tuple(tensor[:TEST_SAMPLES].numpy() for tensor in data.test.tensors)
     history = TrialHistory()
 
-    with local_ray(
+    with scenario_ray(
         cpus=math.ceil(args.concurrency * args.cpus_per_trial),
         gpus=torch.cuda.device_count() if args.device == "cuda" else 0,
         data_bytes=sum(array.nbytes for array in train + test),

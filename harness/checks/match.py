@@ -73,7 +73,7 @@ def check_match(
     found = Diagnosis()
     if comparison.difference:
         if rounding:
-            _require_same_draws(comparison)
+            require_same_draws(comparison)
         scene = Scene(first, second, comparison)
         found = explain(Experiment(scene, prepare, compared, allow), Budget(max_runs))
     verdict = judged(
@@ -88,7 +88,7 @@ def check_match(
     return replace(verdict, details={**verdict.details, **found.details})
 
 
-def _require_same_draws(comparison: Comparison) -> None:
+def require_same_draws(comparison: Comparison) -> None:
     if not comparison.rows or any(map(comparison.clue, ("weights_in", "settings", "precision"))):
         return
     ours, theirs = comparison.rows

@@ -20,6 +20,7 @@ def declared(args: argparse.Namespace, command: Any = None, **more: Any) -> "har
         timeout=args.timeout,
         deterministic=args.deterministic,
         cold=args.cold or args.check == "record",
+        resources=args.ray_resources,
         **more,
     )
 

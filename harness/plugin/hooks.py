@@ -83,7 +83,13 @@ def harness_options(pytestconfig: pytest.Config) -> Options:
 @pytest.fixture(scope="session")
 def harness_gpu(harness_options: Options) -> Iterator[str]:
     """The device "cuda". Each xdist worker's runs see their own share of the GPUs."""
-    gpus, reason = devices.visible_gpus()
+    from ..launch.cluster import active_cluster
+
+    if cluster := active_cluster():
+        # Ray assigns them, and this machine need have none.
+        gpus, reason = ["0"] * bool(cluster.total("GPU")), "the Ray cluster has none"
+    else:
+        gpus, reason = devices.visible_gpus()
     if not gpus and harness_options.require_gpu:
         pytest.fail(f"--harness-require-gpu is set, but {reason}", pytrace=False)
     if not gpus:

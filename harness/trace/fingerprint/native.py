@@ -67,6 +67,8 @@ def load() -> ctypes.PyDLL | None:
     name = f"kernel-{hashlib.sha256(recipe.encode()).hexdigest()[:16]}.so"
     with contextlib.suppress(OSError, RuntimeError, subprocess.SubprocessError):
         cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "training-harness")
+        # On a cluster's nodes, a folder that is removed afterwards.
+        cache = Path(os.environ.get("TRAINING_HARNESS_CACHE") or cache)
         cache.mkdir(parents=True, exist_ok=True)
         return _built(cache / name, flags)
     with (

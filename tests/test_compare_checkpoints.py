@@ -70,6 +70,7 @@ def state():
         "generator": np.random.default_rng(0),
         "python": random.Random(0).getstate(),
         "config": config,
+        "kinds": (int, str, range(3)),
         "window": collections.deque([np.float64(0.5), float("nan")]),
         "labels": np.array(["cat", {"dog": 1}], dtype=object),
     }
@@ -277,9 +278,12 @@ def test_a_folder_of_shards_equals_one_file(tmp_path):
         for file in set(files.values()):
             save_file({n: weights[n] for n in files if files[n] == file}, tmp_path / folder / file)
         torch.save({"last_epoch": len(set(files.values()))}, tmp_path / folder / "scheduler.pt")
+    np.savez(tmp_path / "a" / "samples.npz", np.ones(1))
+    (tmp_path / "a" / "._scheduler.pt").write_bytes(b"\0\5\26\7")
     (tmp_path / "a/model.safetensors.index.json").write_text(json.dumps({"weight_map": shards}))
     verdict = harness.check_files(tmp_path / "a", tmp_path / "b")
     assert set(differing(verdict)) == {"scheduler.pt/last_epoch"}
+    assert verdict.notes == ("not checkpoints, so not compared: samples.npz",)
     assert verdict.details["entries_compared"] == len(weights) + 1
     (tmp_path / "a" / shards["2.bias"]).unlink()
     with pytest.raises(harness.UsageError, match="lacks model-00002"):

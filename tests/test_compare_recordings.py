@@ -51,12 +51,12 @@ def test_other_environments_are_listed_and_do_not_decide(loop, record, cli):
     assert "--rtol does not apply" in cli("compare", "--rtol", "1", str(a), str(b))[2]
     assert "are not parts of one run" in cli("audit", "--recorded", ".")[2]
 
-    # Each of these differs in the generator, the batches and the weights.
+    # In each of these, more differs than the cause.
     others = {
         "rng-torch": {"seed": "torch.manual_seed(1)"},
         "weights": {"model": WITHOUT_DROPOUT.replace("16", "12")},
         "data": {"loader": "loader = DataLoader(data, 12, shuffle=True)"},
-        "step-count": {"epochs": 3},
+        "kernel": {"setup": "torch.__version__ = '2.0.0'; model[0].bias.data *= 1 + 2**-23"},
     }
     for id, parts in others.items():
         assert suspected(harness.check_files(a, record(id, loop(**parts)))) == {id}
@@ -92,7 +92,23 @@ def test_a_resumed_recording_is_aligned_by_its_checkpoint(loop, record):
     unsaved = record("unsaved", loop(**parts, save="pass"))
     assert harness.check_files(unsaved, sound).require().steps_compared == 12
     early = record("early", loop(**parts, epochs=2))
+    assert suspected(harness.check_files(whole, early)) == {"step-count"}
     assert "no step in common" in harness.check_files(early, sound).summary
+
+
+def test_a_run_that_restarted_itself_is_judged_by_both_attempts(loop, record):
+    whole = record("whole", loop())
+
+    def restarted(name, **parts):
+        top = "import os, sys, torch\nif os.fork(): os.wait(); sys.argv.append(sys.argv[1] + '/epoch-1.pt')"
+        crash = "if len(sys.argv) == 2 and (epoch, index) == (2, 2): os._exit(0)"
+        return harness.check_files(whole, record(name, loop(top=top, after_step=crash, **parts)))
+
+    assert "resumed from epoch-1.pt" in restarted("sound").require().summary
+    verdict = restarted("lost", restore="optimizer.state.clear()")
+    assert (suspected(verdict), verdict.first_step) == ({"optimizer-state"}, 13)
+    verdict = restarted("before", after_epoch="optimizer.param_groups[0]['lr'] = 0.01")
+    assert (suspected(verdict), verdict.first_step) == ({"learning-rate"}, 7)
 
 
 def test_a_failed_or_damaged_recording_never_passes(loop, record, tmp_path):

@@ -16,7 +16,7 @@ Shape = tuple[int, ...]
 #: A block of a tensor: a range of indices in each dimension.
 Box = tuple[range, ...]
 
-_BLOCK = 1 << 18
+_BLOCK = 1 << 17
 _IN_NUMPY = {"bool", "float16", "float32", "float64", "complex64", "complex128"} | {
     f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
 }

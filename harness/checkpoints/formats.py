@@ -1,6 +1,7 @@
 """Tells checkpoints by their first bytes. Imports nothing heavy, since logs come this way too."""
 
 import gzip
+import zipfile
 import zlib
 from pathlib import Path
 from typing import Literal
@@ -9,7 +10,7 @@ from ..trace.files import DISTRIBUTED_INDEX
 
 Format = Literal["safetensors", "pickle"]
 
-_PICKLE_STARTS = (b"PK\x03\x04", b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
+_PICKLE_STARTS = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
 
 
 def format_of(path: Path) -> Format | None:
@@ -23,7 +24,18 @@ def format_of(path: Path) -> Format | None:
         return None
     if head[4:] in (b'\0\0\0\0{"', b"\0\0\0\0{}"):
         return "safetensors"
+    if head.startswith(b"PK\x03\x04"):
+        return None if _is_other_archive(path) else "pickle"
     return "pickle" if head.startswith(_PICKLE_STARTS) else None
+
+
+def _is_other_archive(path: Path) -> bool:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return not any(name.endswith("/data.pkl") for name in archive.namelist())
+    except zipfile.BadZipFile:
+        # Most likely a save that was cut off, which reading it will say.
+        return False
 
 
 def is_gzip(path: Path) -> bool:

@@ -10,6 +10,8 @@ from typing import IO, Any, ClassVar
 
 #: Modules that go by another name in another version.
 _MOVED = {"__builtin__": "builtins", "copy_reg": "copyreg", "pathlib._local": "pathlib"}
+#: torch.save's protocol calls these as Python 2 did.
+_RENAMED = {"long": "int", "unicode": "str", "xrange": "range"}
 
 
 class Inert:
@@ -59,6 +61,7 @@ class _Unpickler(pickle.Unpickler):
         self._persistent = persistent
 
     def find_class(self, module: str, name: str) -> type[Inert]:
+        name = _RENAMED.get(name, name) if module == "__builtin__" else name
         module = _MOVED.get(module, module).replace("numpy.core.", "numpy._core.")
         return _stand_in(f"{module}.{name}")
 

@@ -40,14 +40,15 @@ def read(path: Path, scratch: Path) -> Contents:
         )
     found = Contents()
     for file in sorted(path.iterdir()):
+        # Such as what macOS and git leave beside the files.
+        if file.suffix == ".distcp" or (file.name[0] == "." and file.name != DISTRIBUTED_INDEX):
+            continue
         if file.is_dir():
             inner = read(file, scratch)
             found.entries |= {f"{file.name}/{name}": v for name, v in inner.entries.items()}
             found.unread += [f"{file.name}/{name}" for name in inner.unread]
         elif file.name.endswith(".index.json"):
             _require_shards(file)
-        elif file.suffix == ".distcp":
-            continue
         elif format_of(file) or file.suffix in (".pt", ".pth", ".ckpt", ".safetensors"):
             entries = _read_file(file, scratch)
             is_bare = _UNNAMED.fullmatch(file.name) and found.entries.keys().isdisjoint(entries)

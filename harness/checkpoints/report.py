@@ -1,5 +1,6 @@
 """Puts what two checkpoints differ in into a verdict."""
 
+import functools
 import math
 import re
 from collections import defaultdict
@@ -33,7 +34,7 @@ def verdict_on(found: Findings, a: Path, b: Path, tolerance: Tolerance) -> Verdi
         head += f", with {counted(found.tensors, 'tensor')}"
     head += f"; {_entries(lone)} in one checkpoint only" if lone else ""
     lines = [head, *_lines(found, agreement)] if gaps or lone else [head]
-    bars = {name: gap.distance for name, gap in gaps.items() if gap.distance is not None}
+    bars = {name: math.nan if gap.distance is None else gap.distance for name, gap in gaps.items()}
     return Verdict(
         check="",
         verdict="fail" if gaps or lone else "pass",
@@ -45,12 +46,9 @@ def verdict_on(found: Findings, a: Path, b: Path, tolerance: Tolerance) -> Verdi
             "differing": [{"name": name, **asdict(gap)} for name, gap in gaps.items()],
             "only_in_a": found.only_in_a,
             "only_in_b": found.only_in_b,
-            "set_aside": found.set_aside,
+            "set_aside": dict.fromkeys(found.set_aside, "a folder or a time"),
         },
-        picture=lambda: Picture(
-            labels=(str(a), str(b)),
-            bars={name: math.inf if math.isnan(size) else size for name, size in bars.items()},
-        ),
+        picture=functools.partial(Picture, labels=(str(a), str(b)), bars=bars),
     )
 
 

@@ -110,13 +110,15 @@ def _measure(
     x: NDArray[Any], y: NDArray[Any], tolerance: Tolerance
 ) -> tuple[int, float, list[float]]:
     """How many elements differ, the largest difference, and the squares of x - y, x and y."""
-    off = (x != y) & ~(np.isnan(x) & np.isnan(y))
-    is_float = x.dtype.kind in "fc"
+    off, is_float = x != y, x.dtype.kind in "fc"
     x, y = (each.astype(np.result_type(each, np.float64)) for each in (x, y))
-    apart = np.where(off, np.nan_to_num(abs(x - y), nan=np.inf, posinf=np.inf), 0)
-    # An infinity that both hold, as in a mask, must not dwarf every difference.
-    x, y = (np.where(np.isfinite(each), abs(each), 0) for each in (x, y))
+    apart = abs(x - y)
+    if not np.isfinite(apart.max()):
+        off &= ~(np.isnan(x) & np.isnan(y))
+        apart = np.where(off, np.nan_to_num(apart, nan=np.inf, posinf=np.inf), 0)
+        # An infinity that both hold, as in a mask, must not dwarf every difference.
+        x, y = (np.where(np.isfinite(each), each, 0) for each in (x, y))
     if is_float and any(tolerance):
-        off &= apart > tolerance.atol + tolerance.rtol * np.maximum(x, y)
-    squares = [float(np.square(each).sum()) for each in (apart, x, y)]
-    return int(off.sum()), float(apart.max()), squares
+        off &= apart > tolerance.atol + tolerance.rtol * np.maximum(abs(x), abs(y))
+    squares = [float(np.einsum("i,i", each, each.conj()).real) for each in (apart, x, y)]
+    return int(np.count_nonzero(off)), float(apart.max()), squares

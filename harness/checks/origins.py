@@ -3,6 +3,7 @@
 A process that is recorded on its own knows no earlier saves, so it counts its steps from 1.
 """
 
+import os
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -30,23 +31,13 @@ def origin(resumed: Trace, continuous: Trace) -> Checkpoint | None:
         for save in saves
         if save["content"] == load.details["content"] and save["holds_step"]
     ]
-    step = (
-        held
-        or max(
-            (
-                (save["holds_optimizer"], save["holds_step"])
-                for save, _ in found
-                if save["holds_weights"]
-            ),
-            default=(False, 0),
-        )[1]
-    )
-    if not step or step < theirs.first_step:
+    full = [(s["holds_optimizer"], s["holds_step"]) for s, _ in found if s["holds_weights"]]
+    step = held or max(full, default=(False, 0))[1]
+    if step < theirs.first_step:
         return None
     own = [(save, path) for save, path in found if save["holds_step"] == step]
-    paths = [path for _, path in own] + [load.details["path"] for load in reversed(loads)]
-    path = Path(next(filter(None, paths), "a checkpoint"))
-    return Checkpoint(path, step, tuple(save for save, _ in own))
+    paths = [path for _, path in own] or [load.details["path"] for load in loads[-1:]]
+    return Checkpoint(_place(paths), step, tuple(save for save, _ in own))
 
 
 def foreign_loads(ours: TrainingTrace, theirs: TrainingTrace) -> list[Event]:
@@ -64,6 +55,12 @@ def counted_from(run: Run, step: int) -> Run:
     shifted = replace(run)
     shifted.trace = _ShiftedTrace(run.trace, shift)
     return shifted
+
+
+def _place(paths: list[str | None]) -> Path:
+    """The file, or the folder of a checkpoint that is in several."""
+    known = [path for path in paths if path]
+    return Path(os.path.commonpath(known) if known else "a checkpoint")
 
 
 def _step_with(start: Step, training: TrainingTrace) -> int:

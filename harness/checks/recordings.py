@@ -15,6 +15,7 @@ from ..launch.run import Run, missing_rank
 from ..verdict import Verdict
 from .common import judged
 from .crashes import last_attempts
+from .match import _require_same_draws
 from .origins import counted_from, foreign_loads, origin
 
 # Another version of a library may keep this state in another form, and still take the same steps.
@@ -28,9 +29,12 @@ def compare_recordings(a: Path, b: Path) -> Verdict:
     details = {"kind": "recordings", "environments": environments}
     if problem := first.problem() or second.problem():
         notes = [*_so_far(first, second), *notes]
-        verdict = Verdict(check="", verdict="inconclusive", summary=problem)
-    else:
+    try:
+        if problem:
+            raise NoVerdict(problem)
         verdict = _judge(first, second)
+    except NoVerdict as reason:
+        verdict = Verdict(check="", verdict="inconclusive", summary=str(reason))
     notes = [*verdict.notes, *first.notes(), *second.notes(), *notes]
     return replace(verdict, notes=tuple(notes), details={**verdict.details, **details})
 
@@ -55,11 +59,14 @@ def _judge(first: Recording, second: Recording, *, whole: bool = True) -> Verdic
     other = counted_from(second.run, checkpoint.step) if checkpoint else second.run
     ends = reference.trace.last_step, other.trace.last_step
     several = max(len(reference.trace.groups), len(other.trace.groups)) > 1
-    shorter = (first, second)[ends[1] < ends[0]]
-    # --steps ended it. With several trainings, the first to get there ended the others.
-    cut = (first.was_stopped or second.was_stopped) if several else shorter.was_stopped
+    # With several trainings, the first to reach the limit ended the others, wherever they were.
+    cut = [
+        recording
+        for recording, end in zip((first, second), ends, strict=True)
+        if recording.was_stopped and (several or end == min(ends))
+    ]
     if cut and ends[0] != ends[1]:
-        notes.append(f"--steps ended {shorter.folder} at step {min(ends)} of {max(ends)}")
+        notes.append(f"--steps ended {cut[0].folder}, so only the steps that both have count")
     rules = Rules(
         deciding=DECIDING if checkpoint else DECIDING - _INTERNAL,
         same_length=whole and not cut,
@@ -73,6 +80,7 @@ def _judge(first: Recording, second: Recording, *, whole: bool = True) -> Verdic
             f"{second.folder} resumes after step {checkpoint.step}, where {first.folder} ends, so "
             "they have no step in common. Record a run that goes on past that checkpoint"
         )
+    _require_same_draws(comparison)
     scene = Scene(reference, other, comparison, checkpoint)
     causes, open_points = explain_recorded(scene) if comparison.difference else ([], [])
     if comparison.clue("weights_in") and not checkpoint:

@@ -58,6 +58,12 @@ class Draws:
         loaded = any(e.time <= t.started for t in self._trainings for e in t.events("load"))
         return not loaded or any(x.same_bits(y) for x, y in pairs)
 
+    def drew_other_last_bits(self) -> bool:
+        """From one seed, as another instruction set or version does."""
+        if self._scene.checkpoint or self.has_other_model() or "torch" in self.generators:
+            return False
+        return table_distance("weights_in", self._ours, self._theirs) < 4 * step_epsilon(self._ours)
+
     def behind_dropout(self) -> list[str]:
         if not (self._ours.draws and self._theirs.draws and self.is_more_than_rounding()):
             return []

@@ -5,6 +5,7 @@ from dataclasses import replace
 from ..compare.aspects import generator_title
 from ..compare.environments import environment_differences
 from ..verdict import Cause, Difference
+from .audit import rank_drift
 from .causes import cause
 from .describe import Scene
 from .draws import Draws
@@ -12,6 +13,7 @@ from .residue import residue
 from .state import generator_part, suspects
 
 _ROUNDING = "use `harness match --rounding`"
+_SAME_MACHINE = "record both with the same libraries on the same kind of machine"
 #: Causes behind which a source of chance may hide that only a replay finds.
 _OPEN = ("weights", "data", "computation", "unknown")
 
@@ -23,10 +25,16 @@ def explain_recorded(scene: Scene) -> tuple[list[Cause], list[str]]:
     if not comparison.rows:
         return [_residue(scene)], notes
     draws = Draws(scene)
-    causes = scene.causes(_parts(scene, draws), set())
+    parts = _parts(scene, draws)
+    causes = scene.causes(parts, set())
+    if "weights" in parts and _machines_differ(scene) and draws.drew_other_last_bits():
+        # Data that was drawn or prepared there has other last bits too.
+        detail = "the first weights differ by no more than rounding, as on another kind of machine"
+        others = (each for each in causes if each.id not in ("weights", "data"))
+        causes = [cause("kernel", detail, fix=_SAME_MACHINE), *others]
     if comparison.clue("precision") and not scene.checkpoint:
         causes = [_residue(scene), *(each for each in causes if each.id != "weights")]
-    causes = causes or [_residue(scene)]
+    causes = causes or _drift(scene) or [_residue(scene)]
     if all(each.id in _OPEN for each in causes) and (chances := _chances(scene, draws)):
         notes.append(f"`harness rerun` tells whether these matter, which differ too: {chances}")
     return causes, notes
@@ -58,6 +66,21 @@ def _parts(scene: Scene, draws: Draws) -> dict[str, Difference]:
     return {part: clue for part, clue in found.items() if part not in misleading}
 
 
+def _drift(scene: Scene) -> list[Cause]:
+    """Ranks that do not share their gradients have other ones than ranks that do."""
+    comparison = scene.comparison
+    assert comparison.sides
+    found = [
+        replace(finding.cause, detail=f"in the {side} run, {finding.cause.detail}")
+        for side, group, run in zip(
+            ("first", "second"), comparison.sides, (scene.reference, scene.other), strict=True
+        )
+        for finding in rank_drift(group, run.trace)
+        if finding.step == comparison.first_step
+    ]
+    return found if len(found) == 1 else []
+
+
 def _chances(scene: Scene, draws: Draws) -> str:
     runs = scene.reference, scene.other
     hashes = {run.trace.trainings[0].environment.get("hash") for run in runs}
@@ -68,12 +91,17 @@ def _chances(scene: Scene, draws: Draws) -> str:
     return ", ".join(titles)
 
 
+def _machines_differ(scene: Scene) -> bool:
+    differences = environment_differences(scene.reference.trace, scene.other.trace)
+    return bool(differences.keys() - {"command", "ranks"})
+
+
 def _residue(scene: Scene) -> Cause:
     environments = environment_differences(scene.reference.trace, scene.other.trace)
     found = residue(scene.comparison, scene.checkpoint, threads_differ="threads" in environments)
     is_rounding = found.id == "computation" and "--rounding" in found.fix
     if is_rounding and (scene.checkpoint or "command" not in environments):
         detail = "the same state and data give gradients that differ by no more than rounding"
-        fix = "run both with the same libraries on the same kind of machine, or allow --rounding"
-        found = cause("kernel", detail, fix=fix if environments.keys() - {"command"} else None)
+        fix = f"{_SAME_MACHINE}, or {_ROUNDING}" if _machines_differ(scene) else None
+        found = cause("kernel", detail, fix=fix)
     return replace(found, fix=found.fix.replace("allow --rounding", _ROUNDING))

@@ -7,7 +7,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 WRITE = """
@@ -25,14 +24,13 @@ print([float((a[name] - b[name]).norm()) for name in a if not torch.equal(a[name
 
 
 def measure(folder: str, status: int, *arguments: str) -> tuple[float, int]:
-    """Seconds, and the most megabytes held."""
-    started = time.perf_counter()
+    """Seconds of CPU time, which the disk does not sway, and the most megabytes held."""
     process = subprocess.Popen([sys.executable, *arguments], cwd=folder, stdout=subprocess.DEVNULL)
     _, ending, usage = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(ending)
     if process.returncode != status:
         sys.exit(f"{arguments} ended with status {process.returncode}")
-    return time.perf_counter() - started, usage.ru_maxrss >> (
+    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss >> (
         20 if sys.platform == "darwin" else 10
     )
 
@@ -45,7 +43,7 @@ def main(megabytes: str = "512") -> None:
             ours = measure(folder, status, "-m", "harness", "compare", "a.pt", name)
             theirs = measure(folder, 0, "-c", LOAD, "a.pt", name)
             print(
-                f"{name}: {ours[0]:.1f} s, {ours[0] / theirs[0]:.2f}x the time of torch; "
+                f"{name}: {ours[0]:.1f} s, {ours[0] / theirs[0]:.2f}x torch's; "
                 f"{ours[1]} MB against {theirs[1]} MB"
             )
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from ..compare.align import Group, rows
 from ..launch.checkpoints import Checkpoint
 from ..launch.run import Run
 from ..trace.reader import Trace, TrainingTrace
@@ -24,7 +25,7 @@ def origin(resumed: Trace, continuous: Trace) -> Checkpoint | None:
     loads = foreign_loads(ours, theirs)
     saves = [event.details for event in continuous.events("save")]
     # A script may load a teacher or its best weights too. Those that it trains tell which is which.
-    held = ours.first_step - 1 or _step_with(next(ours.steps()), theirs)
+    held = ours.first_step - 1 or _step_with(resumed.last_attempts, continuous.last_attempts)
     found = [
         (save, load.details["path"] or save["path"])
         for load in loads
@@ -63,15 +64,16 @@ def _place(paths: list[str | None]) -> Path:
     return Path(os.path.commonpath(known) if known else "a checkpoint")
 
 
-def _step_with(start: Step, training: TrainingTrace) -> int:
-    """The step that left `training` with the weights that enter `start`; 0 if it began so."""
-    weights = start.weights_in.digests
-    last = training.first_step - 1
-    for step in training.steps():
-        if step.number > last and weights and step.weights_in.digests == weights:
-            return 0 if step.number == training.first_step else last
-        last = step.number
-    return last if weights and step.weights.digests == weights else 0
+def _step_with(resumed: Group, continuous: Group) -> int:
+    """The step that left `continuous` with the other's first weights; 0 if it began with them."""
+    weights = next(rows(resumed))[0].weights_in.digests
+    first = continuous[0].first_step
+    last, final = first - 1, None
+    for step, *_ in rows(continuous) if weights else ():
+        if step.number > last and step.weights_in.digests == weights:
+            return 0 if step.number == first else last
+        last, final = step.number, step.weights
+    return last if final and final.digests == weights else 0
 
 
 class _Shifted(TrainingTrace):

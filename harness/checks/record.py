@@ -32,8 +32,7 @@ def record(training: Training, folder: str | os.PathLike[str]) -> Verdict:
     variables = {**os.environ, **training.parsed().variables}
     if variables.get("PYTHONHASHSEED", "random") in ("", "random"):
         training = replace(training, cold=True)
-    run = training.launch("record", root=target)
-    run.is_part = True
+    run = training.launch("record", root=target, is_part=True)
     try:
         steps = training.verified(run, "the run").trace.last_step
     finally:

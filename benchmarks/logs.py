@@ -1,6 +1,6 @@
 """Measures comparing two logs: CSV against pandas' loading, and how each format's time grows.
 
-python benchmarks/logs.py [--rows 1000000] [--steps 10000] [--rounds 3]
+python benchmarks/logs.py [--rows 1000000] [--steps 4000] [--rounds 2]
 """
 
 import argparse
@@ -111,17 +111,21 @@ def growth(steps: int, rounds: int, folder: Path) -> None:
     print(f"Time for {GROWTH} times the steps (linear is {GROWTH}x, quadratic {GROWTH**2}x)")
     for format in WRITERS:
         pattern = PATTERN if format == "--pattern" else None
-        sizes = [(write_pair(format, size, folder), size) for size in (steps, GROWTH * steps)]
+        # Tables are read so quickly that a small one would show only the fixed cost.
+        least = 5 * steps if "SV" in format else steps
+        sizes = [(write_pair(format, size, folder), size) for size in (least, GROWTH * least)]
         times = [[comparing(*each, pattern) for each in sizes] for _ in range(rounds)]
         small, large = map(min, zip(*times, strict=True))
-        print(f"  {format:19} {small:6.3f} s, then {large:6.3f} s: {large / small:4.1f}x")
+        print(
+            f"  {format:19} {least:7,} steps {small:6.3f} s, then {large:6.3f} s: {large / small:4.1f}x"
+        )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=1_000_000, help="0 leaves that measure out")
-    parser.add_argument("--steps", type=int, default=10_000, help="0 leaves that measure out")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--steps", type=int, default=4000, help="0 leaves that measure out")
+    parser.add_argument("--rounds", type=int, default=2)
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         if args.rows:

@@ -1,7 +1,6 @@
 """Resume determinism with Ignite."""
 
 import functools
-import re
 from dataclasses import replace
 
 import pytest
@@ -37,16 +36,6 @@ def resumed(scenario, crash):
     return harness.check_resume(scenario.training, crash_at=steps, crash=how), checkpoints[0]
 
 
-def read_log(path, after):
-    """The lines of each step. After a second crash the log repeats some steps."""
-    steps = {}
-    for line in path.read_text().splitlines():
-        step = int(re.match(r"\d+ \| (\d+): ", line)[1])
-        if step > after:
-            steps.setdefault(step, set()).add(line)
-    return steps
-
-
 @by_epoch
 def test_accuracy_clears_the_floor(ignite_scenario):
     floor = ignite_scenario.floor
@@ -70,11 +59,11 @@ def test_resumed_log_equals_the_continuous_log(ignite_scenario, crash):
     verdict, checkpoint = resumed(ignite_scenario, crash)
     assert verdict.runs, verdict
     continuous, restart = verdict.runs
-    expected = read_log(continuous.directory / "run.log", after=checkpoint)
-    logged = read_log(restart.directory / "resume_run.log", after=0)
-    assert checkpoint + 1 in expected
-    for step in sorted(expected | logged):
-        assert logged.get(step) == expected.get(step), f"the logs differ at step {step}"
+    logs = continuous.directory / "run.log", restart.directory / "resume_run.log"
+    whole, resumed_log = harness.check_files(*logs).require().details["logs"]
+    assert resumed_log["first_step"] == checkpoint + 1
+    assert (resumed_log["only_steps"], resumed_log["only_series"]) == (0, [])
+    assert whole["only_series"] == []
 
 
 @each_crash

@@ -216,6 +216,14 @@ def test_an_appended_log(compare, format, crash):
             assert compare(*logs, formats=formats).first_step == 31
 
 
+def test_a_repeat_may_not_skip_steps_or_stop(compare):
+    skipping = rows(1, 37) + rows(31, 33) + rows(36)
+    for logs in ([skipping], [rows(), skipping]):
+        assert "skips 2 steps (34 to 35)" in compare(*logs).summary
+    assert "ends before 4 steps (34 to 37)" in compare(rows(1, 37) + rows(31, 33)).summary
+    assert compare(rows(1, 37) + rows(31, 33) + rows(31))
+
+
 def test_several_values_in_a_step_are_no_repeat(compare):
     def log(first, value=other):
         return "".join(
@@ -343,3 +351,12 @@ def test_comparing_imports_no_framework(tmp_path):
     code = "import harness, sys; harness.check_files(*sys.argv[1:]).require(); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code, *paths], text=True).split()
     assert not {"torch", "tensorflow", "tensorboard", "pandas"} & set(loaded)
+
+
+def test_the_manuals_example_is_real(cli, monkeypatch):
+    root = SAMPLES.parents[1]
+    session = (root / "docs" / "logs.md").read_text().split("```")[1]
+    _, change_folder, command, *printed = session.splitlines()
+    monkeypatch.chdir(root / change_folder.removeprefix("$ cd "))
+    status, _, output = cli(*command.split()[2:])
+    assert (status, output.splitlines()) == (1, printed)

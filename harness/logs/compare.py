@@ -79,7 +79,6 @@ class Comparison:
     selection: Selection
     axis: align.Axis
     tolerance: Tolerance
-    lacks: list[coverage.Lack]
 
     @functools.cached_property
     def stepped(self) -> list[Pair]:
@@ -110,10 +109,20 @@ class Comparison:
     @functools.cached_property
     def restarts(self) -> list[list[tuple[int, int]]]:
         """For each log, the step that it had reached and the step that it went back to."""
-        longest = max(
-            self.stepped, key=lambda pair: (not names.is_counter(pair.name), len(pair.steps))
-        )
-        return [align.restarts(log.series[longest.name]) for log in self.logs]
+        return [align.restarts(log.series[self.longest]) for log in self.logs]
+
+    @property
+    def longest(self) -> str:
+        """The series by which restarts are told."""
+        telling = [pair for pair in self.stepped if not names.is_counter(pair.name)]
+        return max(telling or self.stepped, key=lambda pair: len(pair.steps)).name
+
+    @functools.cached_property
+    def lacks(self) -> list[coverage.Lack]:
+        two = len(self.logs) == 2
+        between = coverage.lacks(self.logs, [pair.name for pair in self.pairs]) if two else []
+        within = (coverage.lack_in_repeat(log, self.longest, may_stop=two) for log in self.logs)
+        return between or [lack for lack in within if lack]
 
     @functools.cached_property
     def resumed_at(self) -> list[int]:
@@ -142,7 +151,6 @@ def compare(
         selection=selection,
         axis=axis,
         tolerance=tolerance,
-        lacks=_lacks(logs, [pair.name for pair in pairs]) if len(logs) == 2 else [],
     )
     if comparison.differing:
         _refuse_unmarked_epochs(comparison)
@@ -164,27 +172,12 @@ def _pair(name: str, logs: Sequence[Log], tolerance: Tolerance) -> Pair:
     return Pair(name, first, second, agrees, rounded)
 
 
-def _lacks(logs: Sequence[Log], common: list[str]) -> list[coverage.Lack]:
-    """By step, or if nothing lacks there, by epoch."""
-    for by_epoch in (False, True):
-        chosen = [name for name in common if logs[0].series[name].by_epoch == by_epoch]
-        found = [
-            coverage.lack(*sides, chosen)
-            for sides in ((logs[0], logs[1]), (logs[1], logs[0]))
-            if chosen
-        ]
-        if lacks := [lack for lack in found if lack]:
-            return sorted(lacks, key=lambda lack: lack.steps[0])
-    return []
-
-
 def _refuse_unmarked_epochs(comparison: Comparison) -> None:
     """Steps that start over at the same point, time and again, are epochs and not restarts."""
     pair = comparison.earliest[0]
-    if (
-        np.array_equal(*(comparison.logs[side].series[pair.name].steps for side in (0, -1)))
-        and len(comparison.logs) == 2
-    ):
+    steps = [log.series[pair.name].steps for log in comparison.logs]
+    # Logs with the very same steps were compared line by line, which needs no epochs.
+    if len(steps) == 2 and np.array_equal(*steps):
         return
     for log, restarts, span in zip(
         comparison.logs, comparison.restarts, comparison.spans, strict=True

@@ -1,10 +1,12 @@
 """Which steps one log has and the other lacks, and whether that is a fault."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise, permutations
 
 import numpy as np
 
-from .align import all_steps, distinct, overlap
+from .align import all_steps, distinct, overlap, restarts
 from .log import Ints, Log, Series
 
 
@@ -17,10 +19,22 @@ class Lack:
     series: list[str]
     #: They all come after the log's last step.
     at_end: bool
+    #: The log has them from before a restart, but not from after it.
+    in_repeat: bool = False
 
 
 def steps_of(log: Log, names: list[str]) -> Ints:
     return all_steps([log.series[name].steps for name in names])
+
+
+def lacks(logs: Sequence[Log], names: list[str]) -> list[Lack]:
+    """What either of two logs lacks: by step, or if nothing lacks there, by epoch."""
+    for by_epoch in (False, True):
+        chosen = [name for name in names if logs[0].series[name].by_epoch == by_epoch]
+        found = (lack(log, other, chosen) for log, other in permutations(logs) if chosen)
+        if faults := sorted(filter(None, found), key=lambda each: each.steps[0]):
+            return faults
+    return []
 
 
 def lack(log: Log, other: Log, names: list[str]) -> Lack | None:
@@ -43,6 +57,21 @@ def lack(log: Log, other: Log, names: list[str]) -> Lack | None:
         return None
     steps = all_steps(list(missing.values()))
     return Lack(log, steps, list(missing), at_end=bool(steps[0] > own[-1]))
+
+
+def lack_in_repeat(log: Log, name: str, *, may_stop: bool) -> Lack | None:
+    """What a restart that appended to the log leaves out of the steps that were there."""
+    series = log.series[name]
+    if not restarts(series):
+        return None
+    falls = np.flatnonzero(series.steps[1:] <= series.steps[:-1]) + 1
+    passes = [series[start:end] for start, end in pairwise([0, *falls, len(series)])]
+    for before, after in pairwise(passes):
+        found = lack(*(replace(log, series={name: each}) for each in (after, before)), [name])
+        # Any restart but the last may have crashed in its turn.
+        if found and not (found.at_end and (may_stop or after is not passes[-1])):
+            return replace(found, log=log, in_repeat=True)
+    return None
 
 
 def _starts_late(steps: Ints, other: Ints) -> bool:

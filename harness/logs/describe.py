@@ -68,6 +68,8 @@ def lacking(lack: Lack) -> str:
     label, steps = lack.log.label, lack.steps
     unit = "epoch" if lack.log.series[lack.series[0]].by_epoch else "step"
     which = f"{counted(len(steps), unit)} ({_range(steps)})"
+    if lack.in_repeat:
+        return f"after a restart, {label} {'ends before' if lack.at_end else 'skips'} {which}"
     if lack.at_end:
         return f"{label} ends early, without the other log's last {which.removeprefix('1 ')}"
     return f"{label} skips {which} of {listed(lack.series, 3)}"

@@ -18,6 +18,7 @@ from .text import TORN, numbered_lines
 #: How far down the header may be, and how many rows show the decimal mark.
 _HEAD_LINES = 200
 _SPACES = " "
+_COUNT = re.compile(r"\W*+\d[\d\W]*+([eE]\+?\d+)?")
 _COUNTERS = (*names.STEP_NAMES, *names.EPOCH_NAMES)
 
 
@@ -71,25 +72,22 @@ def _find_header(lines: list[str]) -> tuple[int, str, str] | None:
     for (index, line), delimiter in itertools.product(enumerate(lines), ",\t;|" + _SPACES):
         header = _header(line, delimiter)
         counter = names.first_named(_COUNTERS, header)
-        if len(header) < 2 or not counter:
-            continue
-        # "step 10 loss 2.3" is no header.
-        if delimiter in (_SPACES, "\t", "|") and any(
-            re.match(r"[-\d.]+[:,]?$", each) for each in header
-        ):
-            continue
-        below = [_split(each, delimiter) for each in lines[index + 1 :] if re.search(r"\w", each)]
-        column = header.index(counter)
-        steps = [
-            row[column]
-            for row in below[:5]
-            if column < len(row) and (delimiter != _SPACES or len(row) == len(header))
-        ]
-        if (not below and delimiter != _SPACES) or any(
-            re.fullmatch(r"\W*\d[\d\W]*([eE]\+?\d+)?", step) for step in steps
-        ):
+        if counter and _heads_a_table(header, header.index(counter), lines[index + 1 :], delimiter):
             return index, delimiter, counter
     return None
+
+
+def _heads_a_table(header: list[str], column: int, below: list[str], delimiter: str) -> bool:
+    has_number = any(re.fullmatch(r"[-\d.]+[:,]?", name) for name in header)
+    # "step,0,1,2" is a header. "epochs,3" is a setting, and "step 10 loss 2.3" a console's line.
+    if len(header) < 2 or (has_number and (len(header) == 2 or delimiter not in ",;")):
+        return False
+    rows = [_split(line, delimiter) for line in below if re.search(r"\w", line)][:5]
+    if delimiter == _SPACES:
+        rows = [row for row in rows if len(row) == len(header)]
+    elif not rows:
+        return True
+    return any(_COUNT.fullmatch(row[column]) for row in rows if column < len(row))
 
 
 def _sections(
@@ -98,7 +96,7 @@ def _sections(
     body = _line_end(text, start)
     first = text[start:body].strip()
     header = _header(first if delimiter != "\t" else text[start:body].rstrip("\n"), delimiter)
-    searched = body
+    searched, last_line, pieces = body, line, []
     while (found := text.find(counter, searched)) >= 0:
         start, searched = text.rfind("\n", 0, found) + 1, _line_end(text, found)
         again = text[start:searched].rstrip("\n")
@@ -106,12 +104,16 @@ def _sections(
         following = _header(first if torn else again, delimiter)
         if counter not in following or len(following) < 2:
             continue
-        yield _Section(header, line + 1, text[body:start])
-        line += 1 + text.count("\n", body, start)
-        header, body = following, searched
+        pieces.append(text[body:start])
+        last_line += 1 + pieces[-1].count("\n")
+        body = searched
         if torn:
-            log.notes.append(TORN.format(line))
-    yield _Section(header, line + 1, text[body:])
+            log.notes.append(TORN.format(last_line))
+        if following != header:
+            yield _Section(header, line + 1, "\n".join(pieces))
+            header, line, pieces = following, last_line, []
+    # An empty line stands for each header that only repeats the one before.
+    yield _Section(header, line + 1, "\n".join([*pieces, text[body:]]))
 
 
 def _line_end(text: str, at: int) -> int:

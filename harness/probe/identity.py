@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from ..trace.manifest import listed_variables
+from . import gpu
 
 _LIBRARIES = ("numpy", "torchvision", "ray", "pytorch_lightning", "lightning", "ignite")
 
@@ -60,12 +61,7 @@ def environment() -> dict[str, Any]:
         "variables": listed_variables(),
     }
     if torch.cuda.is_initialized():
-        found["cuda"] = {
-            "device": torch.cuda.get_device_name(),
-            "version": torch.version.cuda,
-            "cudnn_benchmark": torch.backends.cudnn.benchmark,
-            "cudnn_deterministic": torch.backends.cudnn.deterministic,
-        }
+        found["cuda"] = gpu.description()
     return found
 
 

@@ -5,6 +5,8 @@ import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import torch
+
 from ..trace.writer import TraceWriter
 from . import current, identity, interrupts
 from .inventory import Inventory
@@ -49,7 +51,7 @@ def observe(action: Callable[..., T], *args: Any) -> T | None:
 
 def _enter(action: Callable[..., T], args: tuple[Any, ...], with_training: bool) -> T | None:
     thread, busy = threading.get_ident(), _process.busy
-    if not current.recording or thread in busy:
+    if not current.recording or thread in busy or is_traced():
         return None
     busy.add(thread)
     try:
@@ -59,6 +61,13 @@ def _enter(action: Callable[..., T], args: tuple[Any, ...], with_training: bool)
         return None
     finally:
         busy.discard(thread)
+
+
+def is_traced() -> bool:
+    """A step that make_fx or torch.export traces, to compile it ahead of time, trains nothing."""
+    return bool(torch._C._len_torch_dispatch_stack()) and (
+        torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
+    )
 
 
 def track(thing: object) -> None:
@@ -83,5 +92,5 @@ def step_returns() -> None:
         safely(interrupts.wait_for_launcher, "stop")
 
 
-for _entry in (safely, observe, track, step_returns):
+for _entry in (safely, observe, is_traced, track, step_returns):
     uncompiled(_entry, callees=True)

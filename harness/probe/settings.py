@@ -1,11 +1,13 @@
 """The numbers that steer a step: optimizer groups, schedulers, gradient scalers, precision."""
 
+import os
 from typing import Any
 
 import torch
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
+from . import gpu
 from .inventory import Inventory
 from .numbers import promised
 from .state import Index, State, unique
@@ -52,10 +54,15 @@ def autocast_precisions() -> set[str]:
 def uses_tf32(state: State) -> bool:
     if not (torch.cuda.is_initialized() and any(w.is_cuda for w in state.weights.values())):
         return False
-    convolutions: Any = torch.backends.cudnn.conv  # type: ignore[attr-defined,unused-ignore]
-    has_convolution = any(isinstance(m, _CONVOLUTION) for m in state.modules.values())
-    in_convolutions = has_convolution and convolutions.fp32_precision == "tf32"
-    return bool(in_convolutions or torch.backends.cuda.matmul.fp32_precision == "tf32")
+    allowed = gpu.settings()
+    layers = {"tf32_convolutions": _CONVOLUTION, "tf32_rnns": torch.nn.RNNBase}
+    in_layers = any(
+        allowed[name] and isinstance(module, kind)
+        for name, kind in layers.items()
+        for module in state.modules.values()
+    )
+    is_overridden = os.environ.get("NVIDIA_TF32_OVERRIDE") == "0"
+    return not is_overridden and (in_layers or allowed["tf32_matmul"])
 
 
 def _scaler_state(scaler: torch.amp.GradScaler) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from . import sites
 from .leaves import has_data, parts_of, tensors_in
 from .numbers import promised
 from .patching import uncompiled, wrap, wrapped
-from .recorder import observe, safely, step_returns, track
+from .recorder import is_traced, observe, safely, step_returns, track
 from .state import State
 from .training import Training
 
@@ -81,7 +81,9 @@ def _run_graph(original: Original, *args: Any, **kwargs: Any) -> Any:
 
 def _call_module(original: Original, module: Module, /, *args: Any, **kwargs: Any) -> Any:
     if not (_activity.backward or _activity.eager_forward) and module._parameters:
-        is_eager = torch.is_grad_enabled() and module._compiled_call_impl is None
+        is_eager = (
+            torch.is_grad_enabled() and module._compiled_call_impl is None and not is_traced()
+        )
         _activity.eager_forward = is_eager and "_torchdynamo_orig_callable" not in vars(module)
     if _depths.forward:
         return original(module, *args, **kwargs)

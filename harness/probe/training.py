@@ -1,7 +1,5 @@
 """Follows one training from step to step, and writes down what it sees."""
 
-import resource
-import sys
 import threading
 import time
 import weakref
@@ -16,7 +14,7 @@ from ..trace.fingerprint import table
 from ..trace.records import Event, Step
 from ..trace.tensors import Tensors
 from ..trace.writer import TraceWriter
-from . import current, generators, guard, identity, numbers, replay, settings, sites
+from . import current, generators, guard, identity, memory, numbers, replay, settings, sites
 from .batches import BatchTracker, Digested
 from .checkpoints import Contents, History, content_id
 from .inventory import Inventory
@@ -234,7 +232,7 @@ class Training:
         if not _PLAIN.issuperset(map(type, step.settings.values())):
             step.settings = {name: numbers.kept(value) for name, value in step.settings.items()}
         if self.number < _MEMORY_EVERY or not self.number % _MEMORY_EVERY:
-            self._memory = _peak_memory()
+            self._memory = memory.peaks()
         step.memory, step.gpu_memory = self._memory
         self._writer.step(step)
         self._history.remember(self.number, step.weights.digests)
@@ -265,12 +263,6 @@ def _optimizer_table(state: State) -> Tensors:
         # Each rank has the state of some parameters only.
         return found.under(tuple(column._replace(part=0) for column in found.layout))
     return found
-
-
-def _peak_memory() -> tuple[int, int]:
-    unit = 1 if sys.platform == "darwin" else 1024
-    on_gpu = torch.cuda.max_memory_allocated() if torch.cuda.is_initialized() else 0
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit, on_gpu
 
 
 def _gradients(parameters: Mapping[str, Tensor]) -> Tensors:

@@ -15,7 +15,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from ...trace.fingerprint import fingerprint
 from ...trace.operators import Operator, OperatorLog, Phase, Value
 from ...trace.tensors import Fingerprint
-from ..inventory import State
+from ..state import State
 from .calls import Call
 from .places import Places
 

@@ -45,6 +45,7 @@ class Folder:
         site: Site | None = None,
         slot: int = 0,
         on_wait: OnWait = lambda *_: False,
+        paced: bool = True,
     ) -> Run:
         if site:
             workspace.copy_folder(site.copy, self.path)
@@ -58,6 +59,7 @@ class Folder:
             directory=self.path,
             checkpoint=checkpoint,
             slot=slot,
+            paced=paced,
         )
         run.directory = (
             self.path.rename(run.folder.root / "dir") if self.path.exists() else self.path

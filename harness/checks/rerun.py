@@ -137,6 +137,8 @@ class _Inquiry(Inquiry):
         # With several trainings in a run, the first to reach a step would end the others.
         is_single = not difference.training.startswith(("trial", "attempt"))
         end = difference.step + HORIZON if is_single else None
+        # Within rounding, other bits are no answer yet.
+        look = replace(look, unlike=None) if self.rules.envelopes else look
         plan = look.applied(replace(self.plan, pins=self.plan.pins | pins, stop_at=end))
         return self.budget.spend(lambda: self.training.launch("replay", plan))
 

@@ -90,7 +90,7 @@ def check_saves(training: Training, example: Checkpoint, *, compared: bool) -> V
             continue
         # Where the save destroyed the only checkpoint, a user would try that file all the same.
         site = site if site.checkpoint or not safe else replace(site, path=safe.path)
-        run = folder.launch("restart", Plan(), site, slot=1)
+        run = folder.launch("restart", Plan(), site, slot=1, paced=not tried)
         fault, length = _fault(reference, run, safe.step if safe else 0, rules)
         steps, tried = max(steps, length), tried + 1
         if fault:

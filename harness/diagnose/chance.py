@@ -80,7 +80,8 @@ class ChanceSearch:
     def _difference(self, pins: Pins) -> Lead | None:
         """How a run with these pins differs from the pinned one, if it does."""
         assert self._pinned
-        runs, sides = (self._pinned, self._replay(pins, Look())), (dict(self._pins), dict(pins))
+        runs = self._pinned, self._replay(pins, Look(unlike=self._pinned))
+        sides = dict(self._pins), dict(pins)
 
         def again(look: Look) -> Iterator[Run]:
             return (self._replay(each, look) for each in sides)

@@ -23,12 +23,17 @@ class Look:
     watch: Watch | None = None
     #: The last of the `STAGES` that compiled code goes through.
     stage: str | None = None
+    #: All that is asked is whether it differs from this run.
+    unlike: Run | None = None
 
     def applied(self, plan: Plan) -> Plan:
         pins = {"compiler": STAGES.index(self.stage)} if self.stage else {}
         # A plan without an end has several trainings, and the first to stop would end them all.
         stop_at = plan.stop_at and (self.stop_at or plan.stop_at)
-        return replace(plan, pins=plan.pins | pins, watch=self.watch, stop_at=stop_at)
+        unlike = str(self.unlike.folder.trace) if self.unlike else None
+        return replace(
+            plan, pins=plan.pins | pins, watch=self.watch, stop_at=stop_at, stop_unlike=unlike
+        )
 
 
 @dataclass

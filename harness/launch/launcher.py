@@ -56,6 +56,8 @@ class Job:
     cold: bool = False
     #: Runs that get compared have slots of different parity, and so other hash seeds.
     slot: int = 0
+    #: False if the run that this one is compared with is known to be from an earlier second.
+    paced: bool = True
     #: Some ranks may be on other nodes, where this launcher does not see them reach the last step.
     is_part: bool = False
 
@@ -83,7 +85,7 @@ def launch(job: Job, on_wait: OnWait = lambda point, folder: False) -> Run:
     manifest.write(folder.trace)
     log.debug("%s: %s", folder.root.name, command)
 
-    with pacing.turn_to_start(wait="clock" not in job.plan.pins):
+    with pacing.turn_to_start(wait=job.paced and "clock" not in job.plan.pins):
         process = _start(job, words, environment, cwd, folder)
     tree = ProcessTree(process.pid, str(folder.root))
     try:

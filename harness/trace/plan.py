@@ -41,6 +41,8 @@ class Plan:
     stop_at: int | None = None
     #: End the run this many steps after its first checkpoint.
     stop_after_save: int | None = None
+    #: End the run once its weights differ from those in this trace.
+    stop_unlike: str | None = None
     #: The step that each checkpoint of earlier runs holds, by its content.
     known_saves: dict[str, int] = field(default_factory=dict)
 

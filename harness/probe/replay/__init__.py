@@ -6,6 +6,7 @@ from .base import Intervention
 from .disturber import Disturber
 from .keeper import Keeper
 from .restorer import Restorer
+from .stopper import Stopper
 from .watcher import Watcher
 
 
@@ -16,5 +17,6 @@ def interventions(inventory: Inventory) -> list[Intervention]:
         (Keeper, plan.keep),
         (Disturber, plan.disturbance),
         (Watcher, plan.watch),
+        (Stopper, plan.stop_unlike),
     ]
     return [kind(inventory) for kind, is_planned in wanted if is_planned]

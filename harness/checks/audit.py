@@ -5,6 +5,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
+from ..compare.align import Group, rows
 from ..diagnose.audit import RULES, Finding
 from ..errors import NoVerdict, UsageError
 from ..launch.recording import Recording
@@ -46,12 +47,22 @@ def check_ranks(training: Training) -> Verdict:
     if max(map(len, groups)) < 2:
         raise NoVerdict("the run has one rank, so there is nothing to compare")
     for group in groups:
-        layouts = {next(each.steps()).weights.layout for each in group}
-        if len(layouts) > 1 or all(column.shard for column in layouts.pop()):
+        if not _are_replicas(group):
             raise NoVerdict("the ranks hold different parts of the model, and no replicas")
         if len({each.last_step for each in group}) > 1:
             raise NoVerdict("the ranks end at different steps")
     return _audit(training.run().trace, ["rank-drift"], "all ranks hold the same bits")
+
+
+def _are_replicas(group: Group) -> bool:
+    """Whether some tensor is held more than once, whole or in parts."""
+    if len({step.weights.layout for step in next(rows(group))}) > 1:
+        return False
+    layouts = [next(each.steps()).weights.layout for each in group]
+    return any(
+        not columns[0].shard and (columns[0].part is None or len(set(columns)) > 1)
+        for columns in zip(*layouts, strict=True)
+    )
 
 
 def _audit(trace: Trace, ids: list[str], praise: str) -> Verdict:

@@ -65,7 +65,9 @@ class GroupComparer:
             if result.difference and not result.first_step and not _same_bits(ours, theirs):
                 differs = any(self._tensor_differences(ours, theirs, ["weights"], index))
                 result.first_step = last if differs else None
-        if not result.difference and "saved" in self._deciding and not self._envelope:
+        # A save's digests are those of the rank's own shards.
+        is_comparable = len(self._a) == len(self._b) and not self._envelope
+        if not result.difference and "saved" in self._deciding and is_comparable:
             result.difference = side.saved_difference(self._a[0], self._b[0], until)
         if not result.difference and same_length:
             result.difference = self._length_difference(until)

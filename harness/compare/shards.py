@@ -34,8 +34,10 @@ def _wholes(layouts: tuple[Layout, ...]) -> list[_Whole]:
     for rank, layout in enumerate(layouts if parts else ()):
         sources = {column: parts.get(column, [(rank, at)]) for at, column in enumerate(layout)}
         # ZeRO gives each tensor of the optimizer's state to one rank alone.
-        shared = {column.part for column in layout}
-        sources |= {column: found for column, found in parts.items() if column.part in shared}
+        own, shared = {column.name for column in layout}, {column.part for column in layout}
+        sources |= {
+            c: found for c, found in parts.items() if c.part in shared and c.name not in own
+        }
         columns = tuple(column._replace(part=None) for column in sources)
         wholes.append(_Whole(columns, list(sources.values())))
     return wholes

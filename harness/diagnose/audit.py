@@ -39,7 +39,8 @@ def rank_drift(group: Group, _: Trace) -> Iterator[Finding]:
 
 
 def duplicate_ranks(group: Group, _: Trace) -> Iterator[Finding]:
-    if any(column.shard for column in next(group[0].steps()).weights.layout):
+    layout = next(group[0].steps()).weights.layout
+    if group[0].environment.get("splits_layers") or any(column.shard for column in layout):
         return  # Ranks that split each layer between them see the same samples by design.
     alike = set(itertools.combinations(range(len(group)), 2))
     seen: set[int] = set()

@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import Tensor
 
-from ..trace.fingerprint import digest
+from ..trace.fingerprint import table
 
 # How many steps may pass between a state being copied and being saved.
 _MEMORY = 1024
@@ -27,10 +27,15 @@ class Contents:
     def __init__(self, tensors: Mapping[str, Tensor], has_groups: bool) -> None:
         #: Whether an optimizer's parameter groups are in it.
         self.has_groups = has_groups
-        self.digests = {path: digest(tensor) for path, tensor in tensors.items()}
+        self.digests = dict(zip(tensors, table(tensors).digests, strict=True))
         self._shapes = {path: _shape(t) for path, t in tensors.items() if t.is_floating_point()}
         self.dtypes = sorted({str(t.dtype).removeprefix("torch.") for t in tensors.values()})
         self.id = content_id(self.digests.values())
+        #: What else it is known by. Another number of ranks reads other shards of one folder.
+        self.alias: str | None = None
+
+    def step_among(self, known: Mapping[str, int]) -> int | None:
+        return known.get(self.alias or "", known.get(self.id))
 
     def overlap(self, digests: Iterable[int]) -> int:
         # Every tensor of zeros has the digest 0.
@@ -79,9 +84,10 @@ class History:
         optimizer: tuple[int, ...] = (),
     ) -> int:
         """The step of the loaded checkpoint that this state comes from; 0 if there is none."""
-        loads = [each for each in reversed(self._loads) if each.id in known]
+        steps = {each: each.step_among(known) for each in reversed(self._loads)}
+        loads = {each: step for each, step in steps.items() if step is not None}
         if not loads:
             # Read by a function that is not watched, perhaps. Then the weights tell.
             return known.get(content_id(weights), 0)
         state = weights + optimizer
-        return known[max(loads, key=lambda each: (each.overlap(state), len(each.digests))).id]
+        return loads[max(loads, key=lambda each: (each.overlap(state), len(each.digests)))]

@@ -1,14 +1,19 @@
-"""Follows the parameters that FSDP2 swaps for whole copies while it computes with them."""
+"""What the probe must know of models that are sharded over ranks."""
 
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from torch import Tensor
 from torch.nn import Module
+from torch.optim import Optimizer
 
 
 class ShardedParameters:
-    """After an evaluation a model keeps the copies, and the optimizer still has the shards."""
+    """Follows the parameters that FSDP2 swaps for whole copies while it computes with them.
+
+    After an evaluation a model keeps the copies, and the optimizer still has the shards.
+    """
 
     def __init__(self) -> None:
         #: Ids, since torch refuses to swap the contents of a tensor that has a weak reference.
@@ -23,3 +28,37 @@ class ShardedParameters:
     def owned(self, module: Module, name: str, owned: dict[int, Tensor]) -> Tensor | None:
         """The shard that stood under this name, if an optimizer has it."""
         return owned.get(self._ids.get(module, {}).get(name, 0)) if self._ids else None
+
+
+def splits_layers(weights: Mapping[str, Tensor], modules: Mapping[str, Module]) -> bool:
+    """Whether ranks compute parts of one layer, and so rightly see the same samples."""
+    cuts = [
+        [not each.is_replicate() for each in weight.placements]
+        for weight in weights.values()
+        if hasattr(weight, "placements")
+    ]
+    is_fsdp = any(hasattr(module, "unshard") for module in modules.values())
+    # FSDP alone cuts along the last dimension of its mesh.
+    return bool(cuts) and not (is_fsdp and all(cut[-1] and sum(cut) == 1 for cut in cuts))
+
+
+def is_zero(optimizer: Optimizer) -> bool:
+    """ZeRO keeps the state in an inner optimizer, which has only this rank's parameters."""
+    return type(optimizer).__name__ == "ZeroRedundancyOptimizer"
+
+
+def whole(tensor: Any) -> Any:
+    """For replays only: all ranks must call this together."""
+    tensor = tensor.detach()
+    tensor = tensor.full_tensor() if hasattr(tensor, "full_tensor") else tensor
+    return tensor.wait() if hasattr(tensor, "wait") else tensor
+
+
+def placed_like(value: Tensor, model: Any) -> Tensor:
+    """`value` on the device of `model`, and sharded as that is if it has its shape."""
+    value = value.to(model.device)
+    if not hasattr(model, "placements") or value.shape != model.shape:
+        return value
+    from torch.distributed.tensor import distribute_tensor
+
+    return distribute_tensor(value, model.device_mesh, model.placements, src_data_rank=None)

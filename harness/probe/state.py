@@ -10,7 +10,7 @@ from torch.nn import Module
 from torch.optim import Optimizer
 
 from .leaves import as_tensor, has_data, leaves
-from .sharding import ShardedParameters
+from .sharding import ShardedParameters, is_zero
 
 # The attribute under which each wrapper keeps the user's model. It is left out of names.
 _WRAPPERS = {
@@ -53,9 +53,13 @@ class State(NamedTuple):
         return self.names.modules()
 
     @property
+    def stateful(self) -> list[Optimizer]:
+        return [each for each in self.optimizers if not is_zero(each)]
+
+    @property
     def optimizer(self) -> dict[str, Tensor]:
         tensors: dict[str, Tensor] = {}
-        for optimizer in self.optimizers:
+        for optimizer in self.stateful:
             for parameter in parameters_of(optimizer) if optimizer.state else ():
                 name, entries = self.names.by_id.get(id(parameter)), optimizer.state.get(parameter)
                 for key, tensor in _entries(entries) if name and entries else ():

@@ -138,9 +138,16 @@ def _saved(training: Training, contents: Contents, target: Any) -> None:
         stamp = stamp_file(path)
     elif isinstance(target, str | os.PathLike) and path:
         stamp = stamp_file(path / DISTRIBUTED_INDEX if path.is_dir() else path)
+    contents.alias = _index_stamp(path)
     training.saved(contents, {"path": path and str(path), "stamp": stamp})
 
 
 def _loaded(training: Training, contents: Contents, source: Any) -> None:
     path = _path(source)
+    contents.alias = _index_stamp(path)
     training.loaded(contents, str(path) if path else None)
+
+
+def _index_stamp(path: Path | None) -> str | None:
+    """The index of a distributed checkpoint holds an id that is new for each save."""
+    return stamp_file(path / DISTRIBUTED_INDEX) if path and path.is_dir() else None

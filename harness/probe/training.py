@@ -18,6 +18,7 @@ from . import current, generators, guard, identity, memory, numbers, replay, set
 from .batches import BatchTracker, Digested
 from .checkpoints import Contents, History, content_id
 from .inventory import Inventory
+from .sharding import is_zero, splits_layers
 from .state import State, parameters_of
 
 # After so many saves of bare weights, no fuller checkpoint is waited for.
@@ -93,7 +94,7 @@ class Training:
             self._inventory.add(optimizer)
         step = self.enter("update")
         step.optimizer = type(
-            vars(optimizer)["optim"] if _is_zero(optimizer) else optimizer
+            vars(optimizer)["optim"] if is_zero(optimizer) else optimizer
         ).__name__
         return None if has_closure else self.gradients_ready(optimizer)
 
@@ -162,7 +163,8 @@ class Training:
             "rng": generators.digests(),
             "where": sites.user_line(),
         }
-        current.folder.post("saves", [contents.id, facts["holds_step"]])
+        for name in filter(None, (contents.id, contents.alias)):
+            current.folder.post("saves", [name, facts["holds_step"]])
         if held is not None:
             current.folder.post("saves", [content_id(self._history.weights_at(held)), held])
         if facts["holds_weights"] and self.number:
@@ -178,7 +180,7 @@ class Training:
     def loaded(self, contents: Contents, path: str | None) -> None:
         self._history.loaded(contents)
         known = _known_saves()
-        if self._thread is None and contents.id in known:
+        if self._thread is None and contents.step_among(known) is not None:
             self._had_backward = False
             self._abandon_step()
             # A guess until the first step, so that what comes before it has the right number.
@@ -246,20 +248,18 @@ class Training:
         self.number = self._history.restored_step(_known_saves(), weights, optimizer)
         self.rank, self.ranks = identity.rank_and_ranks()
         name = identity.training_name(self.trial)
-        self._writer.identify(name, self.rank, self.ranks, identity.environment())
+        state = self._inventory.state()
+        layers = {"splits_layers": True} if splits_layers(state.weights, state.modules) else {}
+        self._writer.identify(name, self.rank, self.ranks, identity.environment() | layers)
 
 
 def _known_saves() -> dict[str, int]:
     return current.plan.known_saves | dict(current.folder.posted("saves"))
 
 
-def _is_zero(optimizer: Optimizer) -> bool:
-    return type(optimizer).__name__ == "ZeroRedundancyOptimizer"
-
-
 def _optimizer_table(state: State) -> Tensors:
     found = table(state.optimizer)
-    if len(state.optimizers) > 1 and any(map(_is_zero, state.optimizers)):
+    if len(state.optimizers) > 1 and any(map(is_zero, state.optimizers)):
         # Each rank has the state of some parameters only.
         return found.under(tuple(column._replace(part=0) for column in found.layout))
     return found

@@ -47,6 +47,6 @@ class Intervention:
         """The step at this position returns."""
 
 
-def kept_file(folder: Path, rank: int, *parts: object) -> Path:
+def kept_file(folder: Path, rank: int | str, *parts: object) -> Path:
     name = identity.training_name(identity.trial())
     return folder / f"{'-'.join(map(str, (name, rank, *parts)))}.pt"

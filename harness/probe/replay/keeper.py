@@ -5,11 +5,13 @@ from typing import Any
 
 import torch
 from torch.optim import Optimizer
+from torch.utils import _pytree
 
 from .. import current, generators, identity
 from ..batches import Digested
 from ..inventory import parameters_of
 from ..leaves import tensors_in
+from ..sharding import is_zero, whole
 from .base import Intervention, Position, kept_file
 
 
@@ -39,17 +41,18 @@ class Keeper(Intervention):
             names = {id(weight): name for name, weight in state.weights.items()}
             optimizers = [
                 {names[id(p)]: each.state.get(p, {}) for p in parameters_of(each) if id(p) in names}
-                for each in self.inventory.live(Optimizer)
+                for each in state.stateful
             ]
             scalers = [each.state_dict() for each in self.inventory.live(torch.amp.GradScaler)]
-            whole = {
-                "weights": _detached(state.weights),
-                "buffers": _detached(state.buffers),
-                "side-state": _detached(state.side),
+            kept = {
+                "weights": state.weights,
+                "buffers": state.buffers,
+                "side-state": state.side,
                 "optimizer-state": optimizers,
+                "is_zero": any(map(is_zero, state.optimizers)),
                 "grad-scaler": scalers,
             }
-            self._write(whole, "state", *at)
+            self._write(kept, "state", *at, gathered=True)
 
     def updating(self, at: Position, optimizer: Optimizer) -> None:
         if not self._covers(at):
@@ -57,7 +60,8 @@ class Keeper(Intervention):
         groups = [{k: v for k, v in g.items() if k != "params"} for g in optimizer.param_groups]
         self._write(groups, "settings", *at)
         if at[0] in range(*current.plan.keep_gradients):
-            self._write([p.grad for p in parameters_of(optimizer)], "gradients", *at)
+            gradients = [p.grad for p in parameters_of(optimizer)]
+            self._write(gradients, "gradients", *at, gathered=True)
 
     def stepped(self, at: Position) -> None:
         if self._covers(at):
@@ -71,10 +75,8 @@ class Keeper(Intervention):
     def _covers(self, at: Position) -> bool:
         return self._span[0] <= at[0] < self._span[1]
 
-    def _write(self, value: Any, *parts: object) -> None:
+    def _write(self, value: Any, *parts: object, gathered: bool = False) -> None:
         rank, _ = identity.rank_and_ranks()
+        # Whole, since the replay may have another number of ranks.
+        value = _pytree.tree_map_only(torch.Tensor, whole, value) if gathered else value
         torch.save(value, kept_file(current.folder.state, rank, *parts))
-
-
-def _detached(tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-    return {name: tensor.detach() for name, tensor in tensors.items()}

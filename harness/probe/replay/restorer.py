@@ -19,6 +19,7 @@ from ..batches import Digested
 from ..inventory import Inventory, parameters_of
 from ..leaves import tensors_in
 from ..patching import wrap
+from ..sharding import placed_like
 from .base import Intervention, Position, kept_file
 
 
@@ -83,8 +84,10 @@ class Restorer(Intervention):
         if "gradients" in self._parts:
             gradients = self._read("gradients", *at) or []
             for parameter, gradient in zip(parameters_of(optimizer), gradients, strict=False):
-                if gradient is None or gradient.shape == parameter.shape:
-                    parameter.grad = None if gradient is None else gradient.to(parameter)
+                if gradient is None:
+                    parameter.grad = None
+                elif gradient.shape == parameter.shape:
+                    parameter.grad = placed_like(gradient.to(parameter.dtype), parameter)
 
     def stepped(self, at: Position) -> None:
         self._started = True
@@ -114,19 +117,27 @@ class Restorer(Intervention):
         for part in self._parts & live.keys():
             for tensor, value in _pairs(live[part], kept[part]):
                 if tensor.shape == value.shape:
-                    tensor.data.copy_(value)
+                    tensor.data.copy_(placed_like(value, tensor))
         if "optimizer-state" in self._parts:
-            optimizers = self.inventory.live(Optimizer)
-            for optimizer, entries in zip(optimizers, kept["optimizer-state"], strict=False):
+            for optimizer, entries in zip(state.stateful, self._optimizers(at, kept), strict=False):
                 own = set(map(id, parameters_of(optimizer)))
                 weights = {name: each for name, each in state.weights.items() if id(each) in own}
                 for weight, entry in _pairs(weights, entries):
-                    optimizer.state[weight] = _moved(entry, weight.device)
+                    optimizer.state[weight] = _moved(entry, weight)
         if "grad-scaler" in self._parts:
             scalers = self.inventory.live(torch.amp.GradScaler)
             for scaler, entries in zip(scalers, kept["grad-scaler"], strict=False):
                 if entries:
                     scaler.load_state_dict(entries)
+
+    def _optimizers(self, at: Position, kept: dict[str, Any]) -> list[dict[str, Any]]:
+        """Under ZeRO, each rank has kept the state of some parameters."""
+        found: list[dict[str, Any]] = kept["optimizer-state"]
+        pattern = kept_file(self._folder, "*", "state", *self._aligned(at)).name
+        for path in self._folder.glob(pattern) if kept["is_zero"] else ():
+            others = torch.load(path, weights_only=False)["optimizer-state"]
+            found = [theirs | ours for ours, theirs in zip(found, others, strict=True)]
+        return found
 
     def _kept_batch(self, at: Position, label: str, index: int) -> dict[str, torch.Tensor]:
         if "data" not in self._parts:
@@ -163,9 +174,9 @@ def _pairs(live: Mapping[str, Any], kept: Mapping[str, Any]) -> list[tuple[Any, 
     return [(live[name], kept[name]) for name in live if name in kept]
 
 
-def _moved(entry: Any, device: torch.device) -> Any:
+def _moved(entry: Any, weight: torch.Tensor) -> Any:
     def move(tensor: torch.Tensor) -> torch.Tensor:
         # Step counts stay where the optimizer wants them.
-        return tensor.to(device) if tensor.dim() else tensor
+        return placed_like(tensor, weight) if tensor.dim() else tensor
 
     return _pytree.tree_map_only(torch.Tensor, move, copy.deepcopy(entry))

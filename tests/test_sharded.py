@@ -1,0 +1,95 @@
+"""FSDP2, other DTensors and ZeRO, on CPU ranks over gloo."""
+
+import functools
+
+import pytest
+
+import harness
+from harness.compare.align import rows
+from tests.scripts import FIXTURES, causes
+
+
+def command(words):
+    return ["python", FIXTURES / "sharded.py", "{dir}", *words.split()]
+
+
+@functools.cache
+def training(words, restart=None):
+    resume = command(f"{restart} --resume {{checkpoint}}") if restart else None
+    return harness.Training(command(words), resume_command=resume, expected_steps=12, timeout=600)
+
+
+def test_the_ranks_parts_add_up_to_the_whole_tensor(write):
+    script = """
+import os, sys, torch, harness
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.tensor import DTensor, Replicate, Shard, distribute_tensor
+from torch.distributed.tensor.placement_types import _StridedShard
+
+def mark(rank):
+    torch.distributed.init_process_group("gloo", f"file://{sys.argv[1]}/store", rank=rank, world_size=4)
+    line, square = init_device_mesh("cpu", (4,)), init_device_mesh("cpu", (2, 2))
+    whole = torch.randn(12, 7, 101, generator=torch.Generator().manual_seed(0))
+    ways = [(line, [Shard(dim)]) for dim in range(3)]
+    ways += [(square, each) for each in ([Shard(0), Shard(2)], [Replicate(), Shard(1)], [Shard(0), Shard(0)], [Replicate()] * 2)]
+    tensors = {str(how): distribute_tensor(whole, mesh, how) for mesh, how in ways}
+    # What FSDP makes of a tensor that is already split by rows.
+    local = whole.chunk(2)[rank % 2].chunk(2)[rank // 2]
+    tensors["strided"] = DTensor.from_local(local, square, [_StridedShard(0, split_factor=2), Shard(0)])
+    harness.mark_step(tensors | {"whole": whole})
+    torch.distributed.barrier()
+
+torch.multiprocessing.start_processes(mark, nprocs=4, start_method="fork")
+"""
+    trace = harness.Training(["python", write(script), "{dir}"]).run().trace
+    (row,) = rows(trace.trainings)
+    assert [len(step.weights) for step in row] == [9] * 4
+    for step in row:
+        whole = step.weights["whole"]
+        for name, found in step.weights.items():
+            assert found.same_bits(whole), name
+            assert found.sketch == pytest.approx(whole.sketch), name
+
+
+@pytest.mark.parametrize("other", ["fsdp 2", "zero 2"])
+def test_a_sharded_training_has_the_bits_of_ddp(other):
+    assert harness.check_match(training("ddp 2"), training(other)).require().steps_compared == 12
+
+
+def test_fsdp_matches_one_process_unless_its_loss_is_scaled():
+    harness.check_match(training("ddp 1"), training("fsdp 2"), rounding=True).require()
+    faulty = training("fsdp 2 --fault scale")
+    verdict = harness.check_match(training("ddp 1"), faulty, rounding=True)
+    assert causes(verdict) == {"gradient-scale"}
+    assert "0.5 times" in verdict.causes[0].detail
+
+
+@pytest.mark.parametrize(
+    ("first", "restart"), [("fsdp 2", "ddp 1"), ("fsdp 2", "fsdp 4"), ("zero 2", "zero 1")]
+)
+def test_a_checkpoint_is_resumed_on_another_number_of_ranks(first, restart):
+    verdict = harness.check_resume(training(first, restart), crash_at=6, rounding=True).require()
+    assert verdict.steps_compared == 8
+
+
+@pytest.mark.parametrize(("first", "restart"), [("fsdp 2", "fsdp 4"), ("zero 2", "zero 1")])
+def test_an_optimizer_that_is_lost_on_the_way(first, restart):
+    faulty = training(first, f"{restart} --fault optimizer")
+    verdict = harness.check_resume(faulty, crash_at=6, rounding=True)
+    assert (verdict.first_step, causes(verdict)) == (5, {"optimizer-state"})
+
+
+def test_shards_are_no_drift_and_no_replicas():
+    harness.check_audit(training("fsdp 2")).require()
+    assert harness.check_ranks(training("fsdp 2")).verdict == "inconclusive"
+
+
+def test_replicas_of_a_sharded_model_can_drift():
+    harness.check_ranks(training("fsdp 4 --replicas 2")).require()
+    verdict = harness.check_ranks(training("fsdp 4 --replicas 2 --fault drift"))
+    assert (verdict.first_step, verdict.causes[0].id) == (5, "rank-drift")
+
+
+def test_fsdp_ranks_that_share_their_samples():
+    verdict = harness.check_audit(training("fsdp 2 --fault samples"))
+    assert [cause.id for cause in verdict.causes] == ["duplicate-data"]

@@ -3,7 +3,7 @@
 import argparse
 import importlib
 
-PARTS = ("probe", "checks", "start_up", "long_trace", "logs", "suites")
+PARTS = ("probe", "checks", "start_up", "long_trace", "logs", "pages", "suites")
 
 
 def main() -> None:

@@ -16,6 +16,9 @@ from . import rows
 TARGETS = {"CNN": 1.03, "ResNet-18": 1.03, "GPT": 1.03, "MLP": 1.15, "linear": None}
 FIXED_COST = 1e-4
 WARM_UP = 2
+# Otherwise glibc returns memory to the system in one process and keeps it in the other, by chance,
+# and the page faults outweigh the probe.
+STEADY_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**32)}
 
 #: Makes a turn of this workload, under DebugMode or not, and gives its median step time.
 Turn = Callable[[str, bool], float]
@@ -30,7 +33,11 @@ def trainer(device: str, *, probed: bool) -> Iterator[Turn]:
         command = [sys.executable, str(Path(__file__).with_name("workloads.py")), name, device]
         recorder = [sys.executable, "-m", "harness", "record", "--out", f"{name}/run", "--"]
         with (
-            subprocess.Popen(recorder * probed + command, stdout=subprocess.DEVNULL) as process,
+            subprocess.Popen(
+                recorder * probed + command,
+                stdout=subprocess.DEVNULL,
+                env=os.environ | STEADY_MEMORY,
+            ) as process,
             (pipes / "requests").open("w") as requests,
             (pipes / "answers").open() as answers,
         ):

@@ -1,0 +1,74 @@
+"""Whole checks from the command line, against one plain run of the same script."""
+
+import argparse
+import functools
+import json
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from . import rows
+
+FAULTS = rows.ROOT / "fixtures" / "faults"
+HARNESS = [sys.executable, "-m", "harness"]
+RESUME = ["resume", "--crash-at=15", "--resume-args=--resume {checkpoint}"]
+
+#: The check, the script with its options, the exit status and the target.
+CHECKS = {
+    "rerun that passes": (["rerun"], "regression.py --fixed", 0, 1.5),
+    "rerun that fails, with its replays": (["rerun"], "regression.py", 1, 3),
+    "resume that fails, with its replays": (RESUME, "loop.py --fault momentum", 1, 3),
+}
+
+
+def training(script: str, out: str) -> list[str]:
+    return [sys.executable, *script.split(), "--out", out]
+
+
+def plain(script: str) -> float:
+    with tempfile.TemporaryDirectory() as out:
+        return rows.timed(training(script, out), cwd=FAULTS)
+
+
+def measure(args: argparse.Namespace) -> None:
+    for title, (check, script, status, target) in CHECKS.items():
+        command = [*HARNESS, *check, "--", *training(script, "{dir}")]
+        measures = [
+            functools.partial(rows.timed, command, status, FAULTS),
+            functools.partial(plain, script),
+        ]
+        checked, once = rows.interleaved(measures, args.rounds)
+        rows.show_ratio(title, checked, once, target)
+    crashes_in_saves(args.rounds)
+
+
+def crashes_in_saves(rounds: int) -> None:
+    """On the repaired script, since a check that fails stops at its first torn checkpoint."""
+    title = "--crash-in-save, for each crash point"
+    (ours,) = rows.interleaved([our_crash_point], rounds)
+    if not (rival := shutil.which("ckpt-chaos")):
+        rows.show(title, rows.duration(ours), "pip install ckpt-chaos==0.1.8")
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        command = [rival, "run", "--", *training("last.py --fixed", "{out}")]
+        shutil.copy(FAULTS / "last.py", folder)
+        start = time.perf_counter()
+        report = subprocess.check_output(command, cwd=folder, text=True)
+        seconds = time.perf_counter() - start
+    points = sum(map(int, re.findall(r"'?PASS'?: (\d+)", report))) or report.count("PASS")
+    theirs = seconds / points
+    figure, reference = f"{theirs / ours:.1f}x faster, {rows.duration(ours)}", rows.duration(theirs)
+    rows.show(title, figure, f"ckpt-chaos {reference} ({points})", ">= 10x", theirs >= 10 * ours)
+
+
+def our_crash_point() -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        answer = Path(folder, "answer.json")
+        check = [*HARNESS, "resume", "--crash-in-save", f"--json={answer}", "--"]
+        seconds = rows.timed(check + training("last.py --fixed", "{dir}"), cwd=FAULTS)
+        (points,) = re.findall(r"(\d+) stages", json.loads(answer.read_text())["summary"])
+    return seconds / int(points)

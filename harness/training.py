@@ -5,7 +5,7 @@ import json
 import math
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -52,6 +52,8 @@ class Training:
     deterministic: bool = False
     #: Start a new interpreter for each run, instead of forking one that has torch loaded.
     cold: bool = False
+    #: More modules for that one to load. Then the Python scripts that a run starts are forked too.
+    preload: Sequence[str] = ()
     #: What a run asks of a Ray cluster, as in {"CPU": 4, "GPU": 2}. The default is one CPU, and
     #: one GPU if `device` is "cuda".
     resources: Mapping[str, float] = field(default_factory=dict)
@@ -73,6 +75,8 @@ class Training:
             raise UsageError(
                 f'resources must be amounts by name, as in {{"GPU": 2}}, not {self.resources!r}.'
             )
+        if isinstance(self.preload, str):
+            raise UsageError(f"preload takes a list of modules, as in [{self.preload!r}].")
         if self.parsed().mentions("checkpoint"):
             raise UsageError(
                 "{checkpoint} has no value at the first start. Put it into the restart's "
@@ -130,6 +134,7 @@ class Training:
                 cwd=None if self.cwd is None else os.fspath(self.cwd),
                 timeout=self.timeout,
                 cold=self.cold,
+                preload=self.preload,
                 **job,
             ),
             on_wait,
@@ -151,6 +156,9 @@ class Training:
     def _launch(self, job: Job, on_wait: OnWait) -> Run:
         if (cluster := active_cluster()) is None:
             return launch(job, on_wait)
+        # What is preloaded is meant for this machine, and other runs' traces are here only.
+        plan, cold = replace(job.plan, stop_unlike=None), job.cold or bool(job.preload)
+        job = replace(job, plan=plan, cold=cold, preload=())
         gpus = {"GPU": 1} if (self.device or "").startswith("cuda") else {}
         module = sys.modules[self.command.__module__] if callable(self.command) else None
         source = Path(inspect.getfile(module)) if module else None

@@ -13,11 +13,10 @@ AS_ON_A_GPU = """
 PARTS = {
     "model": "model = nn.Sequential(nn.Linear(8, 16), nn.BatchNorm1d(16), nn.Linear(16, 3))",
     "optimizer": "optimizer = torch.optim.Adam(model.parameters(), lr=torch.tensor(0.01))",
+    "loader": "loader = [(None, None)] * 2",
     # Two micro-batches a step, each fetched one ahead.
     "before_epoch": "scaler, batches = torch.amp.GradScaler('cpu'), iter(DataLoader(data, 8)); ahead = next(batches)",
     "step": """
-        if index == 2:
-            break
         for _ in range(2):
             (x, y), ahead = ahead, next(batches)
             scaler.scale(nn.functional.cross_entropy(net(x), y)).backward()

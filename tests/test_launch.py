@@ -106,3 +106,28 @@ class TestWarmStart:
             )
             assert verdict.first_step == 1
             assert cold or causes(verdict) == {"hash-order"}
+
+    def test_forks_the_scripts_that_a_run_starts_if_it_declares_what_to_preload(self, loop, write):
+        child = """
+import os, signal, sys, time
+print("colorsys" in sys.modules, os.environ["GIVEN"], os.getpid(), sys.stdin.readline(), end="", flush=True)
+signal.signal(signal.SIGUSR1, lambda *_: sys.exit(7))
+os.write(int(sys.argv[1]), b"!")
+time.sleep(600)
+"""
+        write(child, "child.py")
+        end = """
+            import signal, subprocess
+            for how in (signal.SIGUSR1, signal.SIGTERM, signal.SIGKILL, None):
+                reader, writer = os.pipe()
+                child = subprocess.Popen([sys.executable, "child.py", str(writer)], stdin=subprocess.PIPE, pass_fds=[writer], env=os.environ | {"GIVEN": "yes"})
+                child.stdin.write(b"input\\n"), child.stdin.close()
+                os.read(reader, 1)
+                if how:
+                    child.send_signal(how)
+                    print(child.wait())
+        """
+        lines = loop({"preload": ["colorsys"]}, end=end).run().output.splitlines()
+        assert lines[1::2] == ["7", "-15", "-9"]
+        for preloaded, given, pid, typed in map(str.split, lines[::2]):
+            assert (preloaded, given, typed, is_running(pid)) == ("True", "yes", "input", False)

@@ -54,6 +54,7 @@ class Job:
     directory: Path | None = None
     checkpoint: Path | None = None
     cold: bool = False
+    preload: Sequence[str] = ()
     #: Runs that get compared have slots of different parity, and so other hash seeds.
     slot: int = 0
     #: False if the run that this one is compared with is known to be from an earlier second.
@@ -127,7 +128,9 @@ def _start(
 ) -> "subprocess.Popen[bytes] | warm.Server":
     with folder.output.open("ab") as output:
         if not job.cold:
-            forked = warm.start(words, environment, cwd, folder.output, job.slot, job.timeout)
+            forked = warm.start(
+                words, environment, cwd, folder.output, job.slot, job.timeout, job.preload
+            )
             if forked:
                 return forked
         try:

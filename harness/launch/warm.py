@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import json
+import logging
 import os
 import re
 import secrets
@@ -11,19 +12,32 @@ import shutil
 import subprocess
 import sys
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from ..trace.plan import NO_RUN, VARIABLE
+
+log = logging.getLogger("harness")
 
 # Forks share their server's hash seed. So there are two servers, and runs that get compared
 # take turns. The seeds are drawn anew for each harness process.
 _BASE_SEED = 1 + secrets.randbelow(2**31)
 _MOST_SERVERS = 4
-_SERVE = "from _training_harness.probe import server; server.main()"
+_SERVE = "from _training_harness.probe.warm import server; server.main()"
 
 _idle: list["Server"] = []
 _lock = threading.Lock()
+_is_off = False
+
+
+@contextlib.contextmanager
+def turned_off() -> Iterator[None]:
+    global _is_off
+    previous, _is_off = _is_off, True
+    try:
+        yield
+    finally:
+        _is_off = previous
 
 
 def hash_seed(slot: int) -> str:
@@ -33,12 +47,12 @@ def hash_seed(slot: int) -> str:
 class Server:
     """While it has a run it answers like that run's `subprocess.Popen`."""
 
-    def __init__(self, python: str, environment: dict[str, str], cwd: Path) -> None:
-        self.key = _key(python, environment, cwd)
+    def __init__(self, program: list[str], environment: dict[str, str], cwd: Path) -> None:
+        self.key = _key(program, environment, cwd)
         self.pid = 0
         self._status: int | None = None
         self._process = subprocess.Popen(
-            [python, "-c", _SERVE],
+            program,
             env=environment,
             cwd=cwd,
             stdin=subprocess.PIPE,
@@ -86,20 +100,22 @@ def start(
     output: Path,
     slot: int,
     patience: float | None,
+    preload: Sequence[str],
 ) -> Server | None:
     """The started run, or None if it has to start cold."""
     python = _interpreter(words, environment, cwd)
-    if python is None:
+    if python is None or _is_off:
         return None
     # pytest rewrites its variable for each test, and no library reads that as it loads.
     shared = {name: value for name, value in environment.items() if name != "PYTEST_CURRENT_TEST"}
     shared[VARIABLE] = NO_RUN
     seed = environment.get("PYTHONHASHSEED", "random")
     seed = hash_seed(slot % 2) if seed == "random" else seed
-    server = _take(python, shared | {"PYTHONHASHSEED": seed}, cwd)
+    program = [python, "-c", _SERVE, *preload]
+    server = _take(program, shared | {"PYTHONHASHSEED": seed}, cwd)
     if seed == hash_seed(0):
         # The next run will want the other one, and it can load in the meantime.
-        _take(python, shared | {"PYTHONHASHSEED": hash_seed(1)}, cwd).release()
+        _take(program, shared | {"PYTHONHASHSEED": hash_seed(1)}, cwd).release()
     request = {"words": words, "environment": environment, "cwd": str(cwd), "output": str(output)}
     try:
         if server.fork(request, patience):
@@ -108,6 +124,8 @@ def start(
         server.close()
         raise
     server.close()
+    if preload:
+        log.warning("starting cold, since %s cannot be preloaded", " or ".join(preload))
     return None
 
 
@@ -129,17 +147,17 @@ def _interpreter(words: Sequence[str], environment: Mapping[str, str], cwd: Path
     return shutil.which(program, path=environment.get("PATH"))
 
 
-def _key(python: str, environment: dict[str, str], cwd: Path) -> object:
+def _key(program: list[str], environment: dict[str, str], cwd: Path) -> object:
     paths = environment["PYTHONPATH"].split(os.pathsep)
     is_relative = not all(Path(path).is_absolute() for path in paths)
     # A version manager's shim picks the interpreter by the working folder.
-    return python, environment, cwd if is_relative or "shims" in Path(python).parts else None
+    return program, environment, cwd if is_relative or "shims" in Path(program[0]).parts else None
 
 
-def _take(python: str, environment: dict[str, str], cwd: Path) -> Server:
+def _take(program: list[str], environment: dict[str, str], cwd: Path) -> Server:
     with _lock:
         for server in _idle:
-            if server.key == _key(python, environment, cwd):
+            if server.key == _key(program, environment, cwd):
                 _idle.remove(server)
                 return server
-    return Server(python, environment, cwd)
+    return Server(program, environment, cwd)

@@ -42,6 +42,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("data", "a copy of MNIST for the full scale, instead of a download", metavar="DIR")
     add("keep", "keep the traces and the output of all runs there", metavar="DIR")
     add("require-gpu", "fail the gpu tests on a machine without a GPU", action="store_true")
+    add("cold", "start a new interpreter for each run", action="store_true")
     add("report", "write a page of all verdicts, with pictures", metavar="FILE")
     add("summary", "append a Markdown table of all verdicts", metavar="FILE")
     add("ray-address", "make the runs on this Ray cluster", metavar="ADDRESS")
@@ -66,6 +67,10 @@ def pytest_configure(config: pytest.Config) -> None:
         from ..launch.workspace import keep_runs
 
         stack.enter_context(keep_runs(options.keep))
+    if setting(config, "cold"):
+        from ..launch import warm
+
+        stack.enter_context(warm.turned_off())
     if address := setting(config, "ray_address"):
         from ..launch.cluster import use_cluster
 

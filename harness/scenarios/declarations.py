@@ -11,6 +11,7 @@ import harness
 T = TypeVar("T")
 
 SCRIPTS = Path(__file__).with_name("scripts")
+_RAY = "harness.scenarios.ray_preload"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +43,10 @@ class Scenario:
             timeout=self._at_scale(quick=900, full=7200),
             **rest,
         )
+
+    def _warm(self, module: str) -> dict[str, Any]:
+        # Forked ranks have not been tried on a GPU.
+        return {"preload": [module]} if self.device == "cpu" else {"cold": True}
 
     @property
     def _mnist(self) -> dict[str, Any]:
@@ -79,8 +84,8 @@ class Linear(Scenario):
             "epochs": self.epochs,
             "max-failures": 1,
         }
-        # Ray sets variables before it imports torch, so a fork would have to start over.
-        return self._training(options, expected_steps=self.epochs * self.steps_per_epoch, cold=True)
+        steps = self.epochs * self.steps_per_epoch
+        return self._training(options, expected_steps=steps, **self._warm(_RAY))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -117,7 +122,7 @@ class Tune(Scenario):
             "concurrency": self.concurrency,
         }
         flags = ["--checkpoints"] if self.concurrency == 1 else []
-        return self._training(self._mnist | options, *flags, cold=True)
+        return self._training(self._mnist | options, *flags, **self._warm(_RAY))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -142,6 +147,7 @@ class Lightning(Scenario):
             self._mnist | {"ranks": self.ranks, "epochs": self.epochs, "port": "{port}"},
             resume_args="--resume hpc",
             expected_steps=self.epochs * self.steps_per_epoch,
+            **self._warm("pytorch_lightning"),
         )
 
 

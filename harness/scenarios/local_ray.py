@@ -15,37 +15,9 @@ from ray._private import ray_constants
 from ray._private.node import Node
 
 from ..probe import ray_hooks
+from .ray_settings import LOCAL, TRAINING
 
 _OBJECT_STORE_BYTES = 100 << 20  # by default Ray reserves 30% of the machine's memory
-_LOOPBACK_INTERFACE = "lo0" if sys.platform == "darwin" else "lo"
-
-_ON_THIS_MACHINE = {
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite the name, Linux obeys it too
-    "RAY_USAGE_STATS_ENABLED": "0",
-    "GLOO_SOCKET_IFNAME": _LOOPBACK_INTERFACE,
-    "NCCL_SOCKET_IFNAME": _LOOPBACK_INTERFACE,
-    # torch's rendezvous asks DNS for the name of ::ffff:127.0.0.1; this makes glibc send nothing.
-    "RES_OPTIONS": "attempts:0",
-}
-_PRIVATE_RAY = {
-    # Every process and thread that the script does not need competes with those it does.
-    "RAY_enable_worker_prestart": "0",
-    "RAY_prestart_worker_first_driver": "0",
-    "RAY_enable_metrics_collection": "0",
-    # Other programs that fill the machine's memory must not cause a restart.
-    "RAY_memory_monitor_refresh_ms": "0",
-}
-_TRAINING = {
-    "OMP_NUM_THREADS": "1",
-    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
-    "RAY_TRAIN_METRICS_ENABLED": "0",
-    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
-    # Ray Train takes one report, or notices one dead worker, per poll: 2 s by default.
-    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.1",
-    # Other programs that fill the machine's cores must not cause an error.
-    "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "300",
-    "TUNE_FUNCTION_THREAD_TIMEOUT_S": "60",
-}
 
 # Each of these would lead a part of Ray to some other cluster.
 _OTHER_CLUSTER = ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS", "RAY_REDIS_ADDRESS")
@@ -63,7 +35,7 @@ def scenario_ray(*, cpus: int, gpus: int = 0, data_bytes: int = 0) -> AbstractCo
 
 @contextmanager
 def _given_cluster(cpus: int) -> Iterator[None]:
-    with mock.patch.dict(os.environ, _TRAINING), ray.init(runtime_env={"env_vars": _TRAINING}):
+    with mock.patch.dict(os.environ, TRAINING), ray.init(runtime_env={"env_vars": TRAINING}):
         # Ray would wait for ever.
         if (total := ray.cluster_resources().get("CPU", 0)) < cpus:
             sys.exit(f"This needs {cpus} CPUs, and the Ray cluster has {total:g}. Add a node.")
@@ -77,8 +49,7 @@ def local_ray(*, cpus: int, gpus: int = 0, data_bytes: int = 0) -> Iterator[None
     `cpus` only counts slots for Ray's scheduler, so it may exceed the number of cores.
     `data_bytes` is the size of what the script will put in the object store.
     """
-    environment = _ON_THIS_MACHINE | _PRIVATE_RAY | _TRAINING
-    with mock.patch.dict(os.environ, environment), _short_temporary_folder() as folder:
+    with mock.patch.dict(os.environ, LOCAL), _short_temporary_folder() as folder:
         for name in _OTHER_CLUSTER:
             os.environ.pop(name, None)
         # Without a token of its own, Ray creates one in the user's home and leaves it there.

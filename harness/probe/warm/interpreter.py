@@ -1,83 +1,64 @@
-"""Loads torch once, and forks a run from itself for each request on its standard input.
+"""Turns a fork into the interpreter that was asked for.
 
-A forked run must do what a fresh interpreter would. Where that is not certain it becomes one.
+It must do what a fresh one would. Where that is not certain it becomes one.
 """
 
 import builtins
-import gc
-import importlib
+import fcntl
 import importlib.machinery
-import json
 import os
 import runpy
-import select
 import signal
 import sys
 import sysconfig
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any, NoReturn
 
-from ..trace.plan import VARIABLE
-from . import current, start
+from ...trace.plan import VARIABLE
+from .. import current, start
+from .proxy import ADDRESS
 
-# An optimizer imports Dynamo, which takes as long as torch does.
-_PRELOADED = ("torch", "torch._dynamo")
-
-
-def main() -> None:
-    """Returns in a forked run only, once its script is done, so that Python exits as usual."""
-    answers = os.fdopen(os.dup(1), "w", buffering=1)
-    os.dup2(2, 1)
-    del sys.path[0]
-    _preload()
-    while line := sys.stdin.readline():
-        request = json.loads(line)
-        if not (child := os.fork()):
-            answers.close()
-            _become_run(request)
-            return
-        print(child, file=answers)
-        print(_wait(child), file=answers)
-    os._exit(0)
+_BOOT = os.path.join(os.path.dirname(os.path.dirname(__file__)), "boot")
 
 
-def _preload() -> None:
-    # Asking CUDA for its devices would make it unusable after a fork. This way NVML is asked.
-    switch = "PYTORCH_NVML_BASED_CUDA_CHECK"
-    was_set = switch in os.environ
-    os.environ.setdefault(switch, "1")
-    for name in _PRELOADED:
-        importlib.import_module(name)
-    if not was_set:
-        del os.environ[switch]
-    gc.collect()
-    gc.freeze()
-
-
-def _wait(child: int) -> int:
-    while True:
-        finished, status = os.waitpid(child, os.WNOHANG)
-        if finished:
-            return os.waitstatus_to_exitcode(status)
-        # Nothing is sent during a run, so readable means that the launcher has died.
-        if select.select([sys.stdin], [], [], 0.005)[0]:
-            os.killpg(child, signal.SIGKILL)
-            os._exit(1)
-
-
-def _become_run(request: dict[str, Any]) -> None:
-    os.setsid()
-    os.chdir(request["cwd"])
+def become_run(request: dict[str, Any], *, is_vouched_for: bool) -> None:
+    """A user who declares what to preload vouches that it may be loaded before the script runs."""
     with open(os.devnull) as nothing, open(request["output"], "ab") as output:
         os.dup2(nothing.fileno(), 0)
         os.dup2(output.fileno(), 1)
         os.dup2(output.fileno(), 2)
-    environment, words = request["environment"], request["words"]
+    environment = request["environment"]
     for name in (VARIABLE, "PYTHONHASHSEED"):
         os.environ.pop(name, None)
         os.environ.update({name: environment[name]} if name in environment else {})
+    _start(request, is_vouched_for)
+
+
+def become_child(request: dict[str, Any]) -> None:
+    # First out of the way, since one may have come in under the number that another is to get.
+    above = max(request["files"], default=0) + 1
+    moved = [fcntl.fcntl(file, fcntl.F_DUPFD, above) for file in request["received"]]
+    for file in request["received"]:
+        os.close(file)
+    for file, number in zip(moved, request["files"], strict=True):
+        os.dup2(file, number)
+        os.close(file)
+    for number in request["ignored"]:
+        signal.signal(number, signal.SIG_IGN)
+    signal.pthread_sigmask(signal.SIG_SETMASK, request["blocked"])
+    os.environ.clear()
+    os.environ.update(request["environment"])
+    _start(request, True)
+
+
+def _start(request: dict[str, Any], is_vouched_for: bool) -> None:
+    os.setsid()
+    os.chdir(request["cwd"])
+    environment, words = request["environment"], request["words"]
 
     def start_cold() -> NoReturn:
+        environment.pop(ADDRESS, None)
         os.execvpe(words[0], words, environment)
 
     is_module = words[1] == "-m"
@@ -87,7 +68,8 @@ def _become_run(request: dict[str, Any]) -> None:
     _draw_fresh_seeds()
     current.join(environment[VARIABLE])
     start.follow_plan()
-    _until_torch_is_imported(start_cold)
+    if not is_vouched_for:
+        _until_torch_is_imported(start_cold)
     sys.path.insert(0, home)
     sys.orig_argv = words
     _run_main(words, is_module)
@@ -98,7 +80,7 @@ def _has_site_hooks() -> bool:
     files = (
         getattr(sys.modules.get(n), "__file__", "") for n in ("sitecustomize", "usercustomize")
     )
-    known = (sysconfig.get_path("stdlib"), os.path.dirname(__file__))
+    known = (sysconfig.get_path("stdlib"), _BOOT)
     return "coverage" in sys.modules or any(file and not file.startswith(known) for file in files)
 
 
@@ -116,7 +98,7 @@ def _draw_fresh_seeds() -> None:
         numpy.seed()
 
 
-def _until_torch_is_imported(start_cold: Any) -> None:
+def _until_torch_is_imported(start_cold: Callable[[], NoReturn]) -> None:
     """Libraries read variables as they load, so a script that sets one first needs a cold start."""
     original = builtins.__import__
     early = True

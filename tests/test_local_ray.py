@@ -6,8 +6,16 @@ import sys
 
 import pytest
 
+SCENARIO = """
+import dataclasses
 from harness.scenarios.declarations import Linear
 
+class Short(Linear):
+    epochs = 1
+
+for cold in (False, True):
+    dataclasses.replace(Short().training, cold=cold).run()
+"""
 ISOLATED = [
     "unshare",
     "--net",
@@ -38,7 +46,7 @@ def test_ray_tries_no_outside_address(tmp_path):
         "-e",
         "trace=connect,sendto,sendmsg,sendmmsg",
     ]
-    script = [sys.executable, Linear().script, "--out", tmp_path / "out", "--epochs=1"]
+    script = [sys.executable, "-c", SCENARIO]
     subprocess.run([*ISOLATED, *watch, *script], check=True)
     calls = log.read_text(errors="replace")
     found = re.findall(r'(?:inet_addr\(|inet_pton\(AF_INET6, )"([^"]+)"', calls)

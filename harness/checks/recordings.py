@@ -15,7 +15,7 @@ from ..launch.run import Run, missing_rank
 from ..verdict import Verdict
 from .common import judged
 from .crashes import last_attempts
-from .match import _require_same_draws
+from .match import require_same_draws
 from .origins import counted_from, foreign_loads, origin
 
 # Another version of a library may keep this state in another form, and still take the same steps.
@@ -80,7 +80,7 @@ def _judge(first: Recording, second: Recording, *, whole: bool = True) -> Verdic
             f"{second.folder} resumes after step {checkpoint.step}, where {first.folder} ends, so "
             "they have no step in common. Record a run that goes on past that checkpoint"
         )
-    _require_same_draws(comparison)
+    require_same_draws(comparison)
     scene = Scene(reference, other, comparison, checkpoint)
     causes, open_points = explain_recorded(scene) if comparison.difference else ([], [])
     if comparison.clue("weights_in") and not checkpoint:

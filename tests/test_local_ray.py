@@ -8,13 +8,14 @@ import pytest
 
 SCENARIO = """
 import dataclasses
-from harness.scenarios.declarations import Linear
+from harness.scenarios.declarations import Lightning, Linear
 
 class Short(Linear):
     epochs = 1
 
 for cold in (False, True):
     dataclasses.replace(Short().training, cold=cold).run()
+dataclasses.replace(Lightning().training, steps=1).run()
 """
 ISOLATED = [
     "unshare",
@@ -33,7 +34,8 @@ def can_watch():
     return subprocess.run([*ISOLATED, "strace", "true"], capture_output=True).returncode == 0
 
 
-def test_ray_tries_no_outside_address(tmp_path):
+def test_ray_and_lightning_try_no_outside_address(tmp_path, monkeypatch):
+    monkeypatch.delenv("RES_OPTIONS")
     if not can_watch():
         pytest.skip("needs strace, iproute2 and the right to make a network namespace")
     log = tmp_path / "calls"

@@ -2,7 +2,7 @@
 
 import math
 import struct
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -30,7 +30,7 @@ def promised(value: Any) -> float | Result | None:
         # item() would make the ranks talk to each other.
         value = value.to_local()
     if is_on_host(value):
-        return value.item()
+        return cast(float, value.item())
     return Result(value.detach().to(torch.float64, copy=True).reshape(1).view(torch.int64))
 
 

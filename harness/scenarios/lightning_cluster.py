@@ -30,6 +30,8 @@ def local_strategy(device: str, ranks: int, port: int) -> DDPStrategy:
         NODE_RANK="0",
         GLOO_SOCKET_IFNAME=loopback,
         NCCL_SOCKET_IFNAME=loopback,
+        # torch's rendezvous would ask DNS for the name of the loopback address.
+        RES_OPTIONS="attempts:0",
         # Without this the launcher picks a thread count from the machine's cores.
         OMP_NUM_THREADS=str(torch.get_num_threads()),
     )

@@ -57,7 +57,8 @@ class TrainingTrace:
                     own: dict[str, Any] = fields | {"batches": list(map(_batch, fields["batches"]))}
                     used = [layouts[number] for number in own.pop("layouts")]
                     tables = _tables(_Blob(self.path, frame), used, own.pop("carried"), tables)
-                    yield Step(**(own | tables))
+                    own.update(tables)
+                    yield Step(**own)
 
     def events(self, kind: str | None = None) -> Iterator[Event]:
         starts = [each for name, each in self.event_starts.items() if kind in (None, name)]

@@ -29,6 +29,13 @@ class TraceWriter:
         self._forget()
         self._append({"type": "process", **process})
 
+    def _forget(self) -> None:
+        self._numbers: dict[Layout, int] = {}
+        self._layouts: list[Layout] = []
+        self._steady: tuple[Any, ...] = (None,) * len(_STEADY)
+        self._packed = [b""] * len(TABLES)
+        self._carried: list[int] | None = None
+
     def begin(self) -> None:
         """Start a training's section, which can be read without the ones before it."""
         self._forget()
@@ -72,13 +79,6 @@ class TraceWriter:
 
     def close(self) -> None:
         self._frames.close()
-
-    def _forget(self) -> None:
-        self._numbers: dict[Layout, int] = {}
-        self._layouts: list[Layout] = []
-        self._steady: tuple[Any, ...] = (None,) * len(_STEADY)
-        self._packed = [b""] * len(TABLES)
-        self._carried: list[int] | None = None
 
     def _layout_number(self, layout: Layout) -> int:
         if layout not in self._numbers:

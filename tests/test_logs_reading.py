@@ -309,3 +309,12 @@ def test_so_does_any_damage_to_a_log(tmp_path, format, where, removed, inserted)
     damaged = save(tmp_path / "damaged", data[:at] + inserted + data[at + removed :])
     result_or_clear_error(sound, damaged)
     result_or_clear_error(damaged, None)
+
+
+def test_a_table_of_many_blocks_keeps_its_order_and_its_lines(tmp_path):
+    body = "".join(f"{step},{step / 8 if step % 3 else ''}\n" for step in range(200_000))
+    series = read_log(save(tmp_path / "log", f"step,x\n{body}"), "").series["x"]
+    assert series.steps.tolist() == [step for step in range(200_000) if step % 3]
+    assert (series.values == series.steps / 8).all()
+    with pytest.raises(harness.UsageError, match="'oops' for 'x' in line 200002"):
+        read_log(save(tmp_path / "log", f"step,x\n{body}200000,oops\n"), "")

@@ -160,6 +160,13 @@ def overlap(first: Ints, second: Ints) -> tuple[slice, slice] | None:
     return (left, right) if np.array_equal(first[left], second[right]) else None
 
 
+def without(steps: Ints, others: Ints) -> Ints:
+    """Those of some rising steps that are not among the others."""
+    if common := overlap(steps, others):
+        return np.concatenate([steps[: common[0].start], steps[common[0].stop :]])
+    return steps[~np.isin(steps, others)]
+
+
 def paired(first: Series, second: Series) -> tuple[Series, Series]:
     """The values of common steps, side by side. No value that a restart wrote over is left out."""
     first, second = in_order(first), in_order(second)

@@ -47,8 +47,11 @@ class Pair:
         """Relative to the larger value. A number is at 1 from NaN and from infinity."""
         a, b = self.first.values[rows], self.second.values[rows]
         with np.errstate(all="ignore"):
-            relative = np.abs(a - b) / np.maximum(np.abs(a), np.abs(b))
-        return np.where(np.isfinite(relative), relative, ~self.agrees[rows])
+            relative, larger = np.abs(a - b), np.abs(a)
+            relative /= np.maximum(larger, np.abs(b), out=larger)
+        undefined = ~np.isfinite(relative)
+        relative[undefined] = ~self.agrees[rows][undefined]
+        return np.asarray(relative)
 
     @property
     def first_distance(self) -> float:
@@ -57,13 +60,13 @@ class Pair:
     @functools.cached_property
     def trend(self) -> str | None:
         """Compares the first and the last quarter of the points from the first difference on."""
-        distances = self.distances(slice(self.onset, None))
-        if not self.differing or len(distances) < 8:
+        quarter = (len(self.steps) - self.onset) // 4
+        if not self.differing or quarter < 2:
             return None
         if self.differing == 1:
             return "isolated"
-        quarter = len(distances) // 4
-        early, late = distances[:quarter], distances[-quarter:]
+        early = self.distances(slice(self.onset, self.onset + quarter))
+        late = self.distances(slice(-quarter, None))
         for trend, small, large in (("fading", late, early), ("growing", early, late)):
             # The mean of a few noisy points can triple by chance.
             if 3 * small.mean() < large.mean() and (quarter >= 5 or small.max() < large.min()):

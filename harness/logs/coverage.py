@@ -6,7 +6,7 @@ from itertools import pairwise, permutations
 
 import numpy as np
 
-from .align import all_steps, distinct, overlap, restarts
+from .align import all_steps, distinct, restarts, without
 from .log import Ints, Log, Series
 
 
@@ -91,8 +91,7 @@ def _lost_to_cut(log: Log, own: Ints, others: Ints) -> list[int]:
 def _missing(own: Series, other: Series, start: int) -> Ints:
     """The other's steps after `start` at which `own` was due to have a value too."""
     steps, others = distinct(own.steps), distinct(other.steps)
-    common = overlap(steps, others)
-    absent = np.delete(others, common[1]) if common else others[~np.isin(others, steps)]
+    absent = without(others, steps)
     absent = absent[absent > start]
     if not len(absent):
         return absent

@@ -162,7 +162,7 @@ def _notes_of(comparison: Comparison, side: int) -> list[str]:
 
 def _own_steps(comparison: Comparison, side: int) -> Ints:
     spans = comparison.spans
-    return spans[side][~np.isin(spans[side], spans[-1 - side], assume_unique=True)]
+    return align.without(spans[side], spans[-1 - side])
 
 
 def _own_series(comparison: Comparison, side: int) -> list[str]:
@@ -185,7 +185,9 @@ def details(comparison: Comparison) -> dict[str, Any]:
                 "differing": pair.differing,
                 "first_step": pair.first_step,
                 "trend": pair.trend if pair.differing else None,
-                "largest_distance": float(pair.distances().max()) if pair.differing else None,
+                "largest_distance": float(pair.distances(slice(pair.onset, None)).max())
+                if pair.differing
+                else None,
             }
             for pair in comparison.pairs
         },

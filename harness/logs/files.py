@@ -17,10 +17,11 @@ _LOG_SUFFIXES = {".csv", ".tsv", ".jsonl", ".ndjson", ".log", ".txt", ".out"}
 
 
 def content(path: Path) -> bytes:
-    if path.stat().st_size > MAX_BYTES:
+    size = path.stat().st_size
+    if size > MAX_BYTES:
         raise _too_large("is")
     with path.open("rb") as file:
-        data = _drained(file, "is")
+        data = file.read(size) if size else _drained(file, "is")
     if data.startswith(b"\x1f\x8b"):
         try:
             data = _drained(gzip.GzipFile(fileobj=io.BytesIO(data)), "unpacks to")
@@ -47,21 +48,25 @@ def _too_large(verb: str) -> Unreadable:
     return Unreadable(f"{verb} more than {limit}, the limit for a log. Compare a part of it.")
 
 
-def as_text(data: bytes) -> str:
+def as_utf8(data: bytes) -> bytes:
     """The text, with "\\n" for line ends. A carriage return that redraws a line stays."""
+    encoding = json.detect_encoding(data)
+    if encoding != "utf-8" or not data.isascii():
+        # Each part that PowerShell appends can bring its own byte-order mark.
+        text = data.decode(encoding, errors="replace").replace("\ufeff", "")
+        data = text.encode(errors="replace")
     # A machine that loses power can leave zeros in place of the last block.
-    text = data.decode(json.detect_encoding(data), errors="replace").rstrip("\0")
-    if not text or text.isspace():
+    data = data.rstrip(b"\0")
+    if not data or data.isspace():
         raise Unreadable("is empty. Give a log that the training has written to.")
-    head = text[:4096]
+    head = data[:8192].decode(errors="replace")
     garbled, plain = (len(re.findall(each, head)) / len(head) for each in (_GARBLED, "[ -~]"))
-    if "\0" in text or garbled > 0.25 or plain < 0.1:
+    if b"\0" in data or garbled > 0.25 or plain < 0.1:
         raise Unreadable("is binary, and no TensorBoard event file. Give a log or a checkpoint.")
-    if "\r" in text:
-        text = text.replace("\r\n", "\n").replace("\r\n", "\n")
-        text = text if "\n" in text else text.replace("\r", "\n")
-    # Each part that PowerShell appends can bring its own byte-order mark.
-    return text.replace("\ufeff", "")
+    if b"\r" in data:
+        data = data.replace(b"\r\n", b"\n").replace(b"\r\n", b"\n")
+        data = data if b"\n" in data else data.replace(b"\r", b"\n")
+    return data
 
 
 def logs_in(folder: Path) -> list[Path]:

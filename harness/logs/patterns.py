@@ -178,7 +178,8 @@ def _evaluation(comparison: Comparison) -> Hint | None:
 
 def _constant_factor(comparison: Comparison) -> Hint | None:
     pair = comparison.earliest[0]
-    ratios = pair.second.values[pair.onset :] / pair.first.values[pair.onset :]
+    rows = slice(pair.onset, pair.onset + 10_000)
+    ratios = pair.second.values[rows] / pair.first.values[rows]
     if len(ratios) < 4 or len(np.unique(pair.first.values[pair.onset :][:100])) < 4:
         return None
     if not np.ptp(ratios) < 0.01 * min(1, abs(ratios[0] - 1)):

@@ -34,7 +34,7 @@ class Rounding(NamedTuple):
 def agreement(first: Series, second: Series, tolerance: Tolerance) -> tuple[Mask, bool]:
     """Which values agree, and whether that took rounding one side as the other was rounded."""
     a, b = first.values, second.values
-    equal = (a == b) | (np.isnan(a) & np.isnan(b))
+    equal: Mask = (a == b) | (np.isnan(a) & np.isnan(b))
     if equal.all():
         return equal, False
     if first.single != second.single:
@@ -66,14 +66,14 @@ def _coarser(a: Floats, b: Floats, equal: Mask) -> tuple[Floats, Rounding] | Non
     in all four decimals.
     """
     for coarse, fine in ((a, b), (b, a)):
-        usable = np.flatnonzero(np.isfinite(coarse) & np.isfinite(fine) & (coarse != 0))
-        _, firsts = np.unique(coarse[usable[:_SAMPLE]], return_index=True)
-        rows = usable[np.sort(firsts)]
+        usable = np.isfinite(coarse) & np.isfinite(fine) & (coarse != 0)
+        rows = np.flatnonzero(usable)[:_SAMPLE]
+        rows = rows[np.sort(np.unique(coarse[rows], return_index=True)[1])]
         if len(rows) < 3 or equal[rows[:3]].all() or equal[rows].mean() > 0.5:
             continue
         # The first values can rule it out, and only all of them can show it.
-        for values in (coarse[rows], coarse[usable]):
-            own, other = _rounding(values), _rounding(fine[rows])
+        for which in (rows, usable):
+            own, other = _rounding(coarse[which]), _rounding(fine[rows])
             fewer = min(other.decimals - own.decimals, other.significant - own.significant)
             if not 2 <= own.significant <= _MOST_DIGITS or fewer * len(rows) < 5:
                 break

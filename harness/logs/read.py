@@ -34,19 +34,21 @@ def read_log(path: Path, label: str, pattern: re.Pattern[str] | None = None) -> 
 def _parse(data: bytes, pattern: re.Pattern[str] | None) -> Log:
     if log := events.read(data):
         return log
-    text = files.as_text(data)
+    data = files.as_utf8(data)
     if pattern:
-        log = custom.read(text, pattern)
+        log = custom.read(data.decode(), pattern)
     else:
-        log = records.read(text) or table.read(text) or console.read(text)
+        log = records.read(data) or table.read(data) or console.read(data.decode())
     if log is None:
         raise Unreadable(
             "has no step with a value: no column or key such as 'step', and no line such as "
             "'step 10: loss 2.31'. Add the step, or describe the lines with --pattern."
         )
-    if log.has_lines and not text.endswith("\n"):
-        digits = re.search(r"[-+]?[\d.,]*\d[.,]?([eE][-+]?\d*)?$", text[-40:])
-        _allow_for_cut(log, Cut(text.count("\n") + 1, digits[0] if digits else ""))
+    if log.has_lines and not data.endswith(b"\n"):
+        digits = re.search(
+            r"[-+]?[\d.,]*\d[.,]?([eE][-+]?\d*)?$", data[-40:].decode(errors="replace")
+        )
+        _allow_for_cut(log, Cut(data.count(b"\n") + 1, digits[0] if digits else ""))
     return log
 
 

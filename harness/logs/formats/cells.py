@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from ..log import Floats, Ints, Mask, Unreadable
 
-#: A pyarrow array of strings.
+#: A pyarrow array of strings, or of floats if they needed no cleaning.
 Cells = Any
 
 _MISSING = r"(?i)^(|-+|–|—|n/?a|#n/a|<na>|none|null)$"  # noqa: RUF001
@@ -58,6 +58,8 @@ def decimal_mark(rows: Iterable[tuple[int, list[str]]], delimiter: str) -> str:
 def numbers(cells: Cells, mark: str) -> tuple[Floats, Mask, Ints]:
     """The values, which cells have one, and the rows of the cells that hold something else."""
     strange = np.empty(0, np.int64)
+    if cells.type == pa.float64():
+        return *_unpacked(cells), strange
     try:
         if mark == "," and pc.any(pc.match_substring(cells, ".")).as_py():
             raise pa.ArrowInvalid

@@ -24,7 +24,7 @@ def series(
     assert counter is not None
     counts, has_step, _ = cells.numbers(columns[counter], mark)
     for row in np.flatnonzero(has_step & ~_whole(counts))[:1]:
-        problem = f"has {columns[counter][row].as_py()!r:.40} for {counter!r} in line {lines[row]}"
+        problem = f"has {str(columns[counter][row])!r:.40} for {counter!r} in line {lines[row]}"
         raise Unreadable(f"{problem}. A step is a whole number: add a column 'step'.")
     steps = np.where(has_step, counts, 0).astype(np.int64)
     epochs = np.full(len(steps), NO_EPOCH)

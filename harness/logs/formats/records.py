@@ -16,15 +16,16 @@ _OPENS_RECORD = re.compile(r'\s*\{\s*"')
 _decode = json.JSONDecoder(parse_int=float).decode
 
 
-def read(text: str) -> Log | None:
-    head = [line for line in text[:65536].split("\n")[:100] if line.strip()]
+def read(data: bytes) -> Log | None:
+    opening = data[:65536].decode(errors="replace")
+    head = [line for line in opening.split("\n")[:100] if line.strip()]
     try:
-        if re.match(r'\s*(\{\s*"|\[\s*\{)', text) and (listed := _document(text, head)):
+        if re.match(r'\s*(\{\s*"|\[\s*\{)', opening) and (listed := _document(data.decode(), head)):
             log = Log(format="JSON", series={}, has_lines=False)
             return _collect(enumerate(listed, 1), log)
         if 2 * sum(bool(_OPENS_RECORD.match(line)) for line in head) >= len(head) > 0:
             log = Log(format="JSON Lines", series={})
-            return _collect(_lines(text, log), log)
+            return _collect(_lines(data.decode(), log), log)
     except RecursionError:
         raise Unreadable("is JSON that is nested too deeply for a log.") from None
     return None

@@ -1,5 +1,6 @@
 """CSV, TSV, and tables drawn with bars or spaces."""
 
+import contextlib
 import csv
 import io
 import itertools
@@ -12,14 +13,18 @@ import pyarrow.csv
 
 from .. import names
 from ..log import Log, Unreadable, joined
-from . import cells, columns
+from . import cells, columns, headers
 from .text import TORN, numbered_lines
 
 #: How far down the header may be, and how many rows show the decimal mark.
 _HEAD_LINES = 200
-_SPACES = " "
-_COUNT = re.compile(r"\W*+\d[\d\W]*+([eE]\+?\d+)?")
-_COUNTERS = (*names.STEP_NAMES, *names.EPOCH_NAMES)
+_PLAIN = re.compile(r"(?i)[-+\d.,e ]*|nan|-?inf")
+
+
+class _Dialect(NamedTuple):
+    delimiter: str
+    decimal_mark: str
+    has_quotes: bool
 
 
 class _Section(NamedTuple):
@@ -27,121 +32,117 @@ class _Section(NamedTuple):
 
     header: list[str]
     first_line: int
-    body: str
+    body: bytes | memoryview
 
 
-def read(text: str) -> Log | None:
-    head = list(itertools.islice(numbered_lines(text), _HEAD_LINES))
-    found = _find_header([line for _, line in head])
+def read(data: bytes) -> Log | None:
+    head = _first_lines(data, 2 * _HEAD_LINES)
+    found = headers.find(head[:_HEAD_LINES])
     if not found:
         return None
     index, delimiter, counter = found
-    if delimiter == _SPACES:
-        text = re.sub(r"[ \t]+", "\t", re.sub(r"(?m)^[ \t]+", "", text))
-        delimiter = "\t"
-    sample = itertools.islice(numbered_lines(text), index + 1, index + _HEAD_LINES)
-    mark = cells.decimal_mark(((n, _split(line, delimiter)) for n, line in sample), delimiter)
+    if delimiter == headers.SPACES:
+        data = re.sub(rb"[ \t]+", b"\t", re.sub(rb"(?m)^[ \t]+", b"", data))
+        head, delimiter = _first_lines(data, 2 * _HEAD_LINES), "\t"
+    sample = [
+        (n, headers.split(line, delimiter)) for n, line in enumerate(head[index + 1 :], index + 2)
+    ]
+    mark = cells.decimal_mark(sample, delimiter)
     log = Log(format="TSV" if delimiter == "\t" else "CSV", series={})
-    start = sum(len(line) + 1 for _, line in itertools.islice(numbered_lines(text), index))
+    start = sum(len(line.encode()) + 1 for line in head[:index])
+    has_quotes = b'"' in data
     parts = []
-    for section in _sections(text, start, index + 1, delimiter, counter, log):
-        table = _parse(section, delimiter, log)
-        cut = not section.body.endswith("\n")
+    for section in _sections(data, start, index + 1, delimiter, counter, log):
+        table = _parse(section, _Dialect(delimiter, mark, has_quotes), log)
+        cut = section.body[-1:] != b"\n"
         parts.append(columns.series(table, section.header, section.first_line, mark, log, cut))
     log.series = joined(parts)
     return log
 
 
-def _split(line: str, delimiter: str) -> list[str]:
-    if delimiter == _SPACES:
-        return line.split()
-    try:
-        return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-    except csv.Error:
-        return []
-
-
-def _header(line: str, delimiter: str) -> list[str]:
-    return [
-        " ".join(name.split()) for name in _split(line.removeprefix("#").lstrip(" "), delimiter)
-    ]
-
-
-def _find_header(lines: list[str]) -> tuple[int, str, str] | None:
-    """The index of the line, its delimiter, and its name for the step."""
-    for (index, line), delimiter in itertools.product(enumerate(lines), ",\t;|" + _SPACES):
-        header = _header(line, delimiter)
-        counter = names.first_named(_COUNTERS, header)
-        if counter and _heads_a_table(header, header.index(counter), lines[index + 1 :], delimiter):
-            return index, delimiter, counter
-    return None
-
-
-def _heads_a_table(header: list[str], column: int, below: list[str], delimiter: str) -> bool:
-    has_number = any(re.fullmatch(r"[-\d.]+[:,]?", name) for name in header)
-    # "step,0,1,2" is a header. "epochs,3" is a setting, and "step 10 loss 2.3" a console's line.
-    if len(header) < 2 or (has_number and (len(header) == 2 or delimiter not in ",;")):
-        return False
-    rows = [_split(line, delimiter) for line in below if re.search(r"\w", line)][:5]
-    if delimiter == _SPACES:
-        rows = [row for row in rows if len(row) == len(header)]
-    elif not rows:
-        return True
-    return any(_COUNT.fullmatch(row[column]) for row in rows if column < len(row))
+def _first_lines(data: bytes, count: int) -> list[str]:
+    return [line.decode().rstrip("\n") for line in itertools.islice(io.BytesIO(data), count)]
 
 
 def _sections(
-    text: str, start: int, line: int, delimiter: str, counter: str, log: Log
+    data: bytes, start: int, line: int, delimiter: str, counter: str, log: Log
 ) -> Iterator[_Section]:
-    body = _line_end(text, start)
-    first = text[start:body].strip()
-    header = _header(first if delimiter != "\t" else text[start:body].rstrip("\n"), delimiter)
+    body = _line_end(data, start)
+    first = data[start:body].decode().rstrip("\n")
+    header = headers.names_in(first, delimiter)
     searched, last_line, pieces = body, line, []
-    while (found := text.find(counter, searched)) >= 0:
-        start, searched = text.rfind("\n", 0, found) + 1, _line_end(text, found)
-        again = text[start:searched].rstrip("\n")
-        torn = again.strip() != first and again.endswith(first) and again[:1] not in delimiter
-        following = _header(first if torn else again, delimiter)
+    while (found := _find(data, counter.encode(), searched)) >= 0:
+        start, searched = data.rfind(b"\n", 0, found) + 1, _line_end(data, found)
+        again = data[start:searched].decode().rstrip("\n")
+        torn = again.strip() != first.strip() and again.endswith(first) and again[0] != delimiter
+        following = headers.names_in(first if torn else again, delimiter)
         if counter not in following or len(following) < 2:
             continue
-        pieces.append(text[body:start])
-        last_line += 1 + pieces[-1].count("\n")
+        pieces.append(data[body:start])
+        last_line += 1 + pieces[-1].count(b"\n")
         body = searched
         if torn:
             log.notes.append(TORN.format(last_line))
         if following != header:
-            yield _Section(header, line + 1, "\n".join(pieces))
+            yield _Section(header, line + 1, b"\n".join(pieces))
             header, line, pieces = following, last_line, []
+    rest = memoryview(data)[body:]
     # An empty line stands for each header that only repeats the one before.
-    yield _Section(header, line + 1, "\n".join([*pieces, text[body:]]))
+    yield _Section(header, line + 1, b"\n".join([*pieces, rest]) if pieces else rest)
 
 
-def _line_end(text: str, at: int) -> int:
-    return text.find("\n", at) + 1 or len(text)
+def _find(data: bytes, word: bytes, start: int) -> int:
+    """One letter is found ten times as fast as a word, and rows of numbers seldom hold it."""
+    start = data.find(word[:1], start)
+    return start if start < 0 else data.find(word, start)
 
 
-def _parse(section: _Section, delimiter: str, log: Log) -> pa.Table:
-    """Every cell as text, and a row for every line."""
-    width = len(section.header)
+def _line_end(data: bytes, at: int) -> int:
+    return data.find(b"\n", at) + 1 or len(data)
+
+
+def _parse(section: _Section, dialect: _Dialect, log: Log) -> pa.Table:
+    """A row for every line. Columns are text, unless all that begin as plain numbers stay so."""
+    as_text = [pa.string()] * len(section.header)
+    for types in (_likely_types(section, dialect), as_text):
+        with contextlib.suppress(pa.ArrowInvalid):
+            return _arrow_table(section.body, types, dialect)
+    even = _evened_out(section, dialect.delimiter, log)
     try:
-        return _arrow_table(section.body, width, delimiter)
+        return _arrow_table(even.encode(), as_text, dialect._replace(has_quotes=True))
     except pa.ArrowInvalid:
-        return _arrow_table(_evened_out(section, delimiter, log), width, delimiter)
+        raise Unreadable(
+            f"has a row too long for a table, after line {section.first_line}."
+        ) from None
 
 
-def _arrow_table(body: str, width: int, delimiter: str) -> pa.Table:
-    # Arrow rounds every decimal correctly. pandas' fast parser can be off in the last bit.
-    numbered = [str(column) for column in range(width)]
+def _likely_types(section: _Section, dialect: _Dialect) -> list[pa.DataType]:
+    lines = bytes(section.body[:8192]).decode(errors="replace").split("\n")[:-1]
+    rows = [headers.split(line, dialect.delimiter) for line in lines[:20]]
+    text = {index for row in rows for index, cell in enumerate(row) if not _PLAIN.fullmatch(cell)}
+    groups, tag = names.qualifiers(section.header)
+    return [
+        pa.string() if index in text or name in (*groups, tag) else pa.float64()
+        for index, name in enumerate(section.header)
+    ]
+
+
+def _arrow_table(body: bytes | memoryview, types: list[pa.DataType], dialect: _Dialect) -> pa.Table:
+    # Arrow rounds every decimal correctly, and tells an empty cell from NaN.
+    numbered = {str(index): each for index, each in enumerate(types)}
     return pyarrow.csv.read_csv(
-        pa.py_buffer(body.encode() or b"\n"),
-        pyarrow.csv.ReadOptions(column_names=numbered, use_threads=False, block_size=2**24),
+        pa.py_buffer(body or b"\n"),
+        pyarrow.csv.ReadOptions(column_names=[*numbered], use_threads=len(body) > 2**20),
         pyarrow.csv.ParseOptions(
-            delimiter=delimiter, ignore_empty_lines=False, newlines_in_values=True
+            delimiter=dialect.delimiter,
+            ignore_empty_lines=False,
+            newlines_in_values=dialect.has_quotes,
         ),
         pyarrow.csv.ConvertOptions(
-            column_types=dict.fromkeys(numbered, pa.string()),
+            column_types=numbered,
             null_values=[""],
             strings_can_be_null=True,
+            decimal_point=dialect.decimal_mark,
         ),
     )
 
@@ -149,12 +150,12 @@ def _arrow_table(body: str, width: int, delimiter: str) -> pa.Table:
 def _evened_out(section: _Section, delimiter: str, log: Log) -> str:
     """The body with as many cells in each row as the header has."""
     width = len(section.header)
-    column = section.header.index(names.first_named(_COUNTERS, section.header) or "")
+    column = section.header.index(names.first_named(headers.COUNTERS, section.header) or "")
     even = io.StringIO()
     writer = csv.writer(even, delimiter=delimiter, lineterminator="\n")
     rows = (
-        [] if line.startswith("#") else _split(line, delimiter)
-        for _, line in numbered_lines(section.body.removesuffix("\n"))
+        [] if line.startswith("#") else headers.split(line, delimiter)
+        for _, line in numbered_lines(bytes(section.body).decode().removesuffix("\n"))
     )
     before: list[str] = []
     for line, (row, after) in enumerate(

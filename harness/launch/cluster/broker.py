@@ -1,10 +1,12 @@
 """The harness's Ray driver. It serves one run on each connection, until its input is closed."""
 
 import contextlib
+import functools
 import os
 import sys
 import threading
 import traceback
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.connection import Connection, Listener
 from pathlib import Path
@@ -15,6 +17,7 @@ from ...errors import HarnessError
 from .messages import ClusterError, NodeLost, Order
 from .nodes import Nodes
 from .relay import Relay
+from .seats import Seats
 
 _ATTEMPTS = 3
 _MOST_RUNS = 256
@@ -29,29 +32,32 @@ def main(address: str) -> None:
     except Exception as error:
         sys.exit(" ".join(str(error.__cause__ or error).split()))
     nodes = Nodes()
+    serve = functools.partial(_serve, nodes, Seats())
     with Listener(str(Path("socket").absolute()), backlog=64, authkey=key) as listener:
         with ThreadPoolExecutor(_MOST_RUNS) as runs:
-            threading.Thread(target=_accept, args=(listener, runs, nodes), daemon=True).start()
+            threading.Thread(target=_accept, args=(listener, runs, serve), daemon=True).start()
             with contextlib.suppress(BrokenPipeError):
                 answers.write(os.fsencode(str(listener.address)) + b"\n")
             sys.stdin.read()
         nodes.close()
 
 
-def _accept(listener: Listener, runs: ThreadPoolExecutor, nodes: Nodes) -> None:
+def _accept(
+    listener: Listener, runs: ThreadPoolExecutor, serve: Callable[[Connection], None]
+) -> None:
     while True:
         with contextlib.suppress(EOFError, ConnectionError):
-            runs.submit(_serve, listener.accept(), nodes)
+            runs.submit(serve, listener.accept())
 
 
-def _serve(client: Connection, nodes: Nodes) -> None:
+def _serve(nodes: Nodes, seats: Seats, client: Connection) -> None:
     with client, contextlib.suppress(EOFError, ConnectionError):
         request = client.recv()
         if isinstance(request, str):
             client.send(ray.cluster_resources().get(request, 0.0))
             return
         try:
-            _run(request, client, nodes)
+            _run(request, client, nodes, seats)
         except HarnessError as error:
             client.send(("error", error))
         except OSError as error:
@@ -63,14 +69,15 @@ def _serve(client: Connection, nodes: Nodes) -> None:
             client.send(("done", None))
 
 
-def _run(order: Order, client: Connection, nodes: Nodes) -> None:
+def _run(order: Order, client: Connection, nodes: Nodes, seats: Seats) -> None:
     for attempt in range(1, _ATTEMPTS + 1):
-        relay = Relay(order, client, nodes)
+        relay = Relay(order, client, nodes, seats)
         try:
             relay.run()
             return
         except NodeLost as loss:
-            nodes.give_up(loss.node)
+            nodes.forget(loss.node)
+            seats.shun(loss.node)
             if attempt == _ATTEMPTS or not relay.can_be_repeated():
                 raise ClusterError(
                     f"{loss} during a run, which therefore is no evidence. Run the check again."

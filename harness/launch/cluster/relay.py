@@ -1,28 +1,24 @@
 """One attempt at a run: starts it on a node, and carries its files and messages to and fro."""
 
 import contextlib
-import json
-import math
-import secrets
 import sys
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-import ray
 from ray.experimental import internal_kv
 
-from ...probe.ray_hooks import DRIVERS, READY, SHARING, VARIABLE
+from ...probe.ray_hooks import DRIVERS, SHARING
 from ...trace.manifest import Manifest
 from ...trace.plan import RunFolder
 from .. import workspace
-from ..launcher import Job
 from . import agent
 from .messages import Kind, NodeLost, Order
 from .mirror import Mirror, listing
-from .nodes import Node, Nodes, Seat, live_nodes
+from .nodes import Node, Nodes, live_nodes, require_alive
 from .replica import Addition, Replica
-from .shipment import Shipment
+from .seats import Seat, Seats
+from .staging import Staging
 
 _POLL_SECONDS = 0.03
 _NOTE_EVERY = 15
@@ -38,13 +34,11 @@ class _Member:
 
 
 class Relay:
-    def __init__(self, order: Order, client: Connection, nodes: Nodes) -> None:
-        self._order, self._client, self._nodes = order, client, nodes
-        self._shipment = Shipment(order, nodes.home)
-        name = secrets.token_hex(6)
-        self._there = RunFolder(nodes.home / "runs" / name / "run")
+    def __init__(self, order: Order, client: Connection, nodes: Nodes, seats: Seats) -> None:
+        self._order, self._client, self._nodes, self._seats = order, client, nodes, seats
+        self._staging = Staging(order, nodes)
+        self._there = self._staging.folder
         self._here = Replica(order.root)
-        self._mark = order.directory.with_name(f".harness-{name}")
         self._key = str(self._there.root).encode()
         self._directory_at_start = listing(order.directory)
         #: The host comes first.
@@ -54,18 +48,15 @@ class Relay:
         self._waited = 0
 
     def run(self) -> None:
-        order, nodes, folder = self._order, self._nodes, self._here.folder
+        order, folder = self._order, self._here.folder
         for part in (folder.trace, folder.state, folder.control):
             workspace.remove(part)
         folder.prepare(order.job.plan)
         self._here.news()
-        # A restart goes where its training was, for what that may have left outside {dir}.
-        preferred = nodes.last_host.get(order.directory)
-        with nodes.seat(order.resources, preferred, self._wait_for_seat) as seat:
-            nodes.last_host[order.directory] = seat.node
+        with self._seats.taken(order.resources, order.directory, self._wait_for_seat) as seat:
             alive = set(live_nodes())
             try:
-                self._mark.touch()
+                self._staging.mark.touch()
                 internal_kv._internal_kv_put(self._key, b"")
                 self._start(seat)
                 self._supervise(seat)
@@ -80,7 +71,7 @@ class Relay:
                 self._leave()
         if self._is_driver and manifest.ending in ("exited", "timed out") and manifest.exit_status:
             # It may have failed for a worker whose node was gone before that could report.
-            nodes.require_all(alive)
+            require_alive(alive)
 
     def can_be_repeated(self) -> bool:
         """Not once a check has seen it. And a driver might wait for ever for the lost node."""
@@ -98,10 +89,12 @@ class Relay:
     def _start(self, seat: Seat) -> None:
         self._admit(seat.node)
         self._here.folder.output.write_text(f"training-harness: on Ray node {self._host.name}\n")
-        self._host.call(Path.touch, self._there.root.with_name(READY))
+        self._host.call(Path.touch, self._staging.ready)
         self._ask("ready")
         code = self._nodes.home / "code"
-        self._host.call(agent.start, self._there.root, self._job(seat), sys.executable, code)
+        self._host.call(
+            agent.start, self._there.root, self._staging.job(seat), sys.executable, code
+        )
 
     def _supervise(self, seat: Seat) -> None:
         is_seated = True
@@ -118,56 +111,11 @@ class Relay:
                 is_seated = False
             self._rest(_POLL_SECONDS)
 
-    def _job(self, seat: Seat) -> Job:
-        order, job = self._order, self._order.job
-        command = self._shipment.command(job.command)
-        given = {"TRAINING_HARNESS_CACHE": str(self._nodes.home / "cache"), **command.variables}
-        variables = {
-            "OMP_NUM_THREADS": str(max(1, math.floor(order.resources["CPU"]))),
-            **given,
-            "CUDA_VISIBLE_DEVICES": ",".join(seat.gpus),
-            "RAY_ADDRESS": ray.get_runtime_context().gcs_address,
-            VARIABLE: json.dumps(sorted(given)),
-        }
-        checkpoint, plan = job.checkpoint, job.plan
-        if checkpoint and not checkpoint.is_relative_to(order.directory):
-            checkpoint = self._there.root.with_name("checkpoint") / checkpoint.name
-        if plan.restore_from:
-            plan = replace(plan, restore_from=str(self._there.root.with_name("kept")))
-        return replace(
-            job,
-            command=replace(command, variables=variables),
-            plan=plan,
-            cwd=self._shipment.cwd,
-            directory=order.directory,
-            checkpoint=checkpoint,
-            # The host hears of every rank.
-            is_part=False,
-        )
-
-    def _admit(self, id: str) -> _Member:
-        """Give a node the files that the run may read."""
-        order, job, node = self._order, self._order.job, self._nodes.get(id)
-        member = _Member(node, unheard=list(self._history))
+    def _admit(self, id: str) -> Node:
+        member = _Member(self._nodes.get(id), unheard=list(self._history))
         self._members.append(member)
-        node.call(agent.make_folder, self._there.root.parent)
-        with self._nodes.copying:
-            for root, place in self._shipment.places.items():
-                node.call(agent.make_folder, place)
-                copy = node.copies.setdefault(place, Mirror(root, node.call, place))
-                copy.push(self._shipment.contents[root])
-        if node.call(agent.make_directory, order.directory, self._mark):
-            member.directory = Mirror(order.directory, node.call, order.directory)
-            member.directory.push()
-        if job.checkpoint and not job.checkpoint.is_relative_to(order.directory):
-            parent = job.checkpoint.parent
-            names = [job.checkpoint, *job.checkpoint.rglob("*")]
-            chosen = listing(parent, [str(each.relative_to(parent)) for each in names])
-            Mirror(parent, node.call, self._there.root.with_name("checkpoint")).push(chosen)
-        if job.plan.restore_from:
-            kept = RunFolder(self._there.root.with_name("kept"))
-            Mirror(RunFolder(Path(job.plan.restore_from)).state, node.call, kept.state).push()
-        return member
+        member.directory = self._staging.furnish(member.node)
+        return member.node
 
     def _knocking(self) -> set[str]:
         """The nodes on which workers of the run have started."""
@@ -175,10 +123,10 @@ class Relay:
         return {key.decode().rpartition(" ")[2] for key in keys}
 
     def _welcome(self, id: str) -> None:
-        node = self._admit(id).node
+        node = self._admit(id)
         node.call(agent.join, self._there.root, self._host.call(RunFolder.read_plan, self._there))
         self._exchange()
-        node.call(Path.touch, self._there.root.with_name(READY))
+        node.call(Path.touch, self._staging.ready)
 
     def _exchange(self) -> list[agent.Report]:
         self._spread(self._here.news(), None)
@@ -216,12 +164,8 @@ class Relay:
         while any(report.is_behind for report in self._exchange()):
             pass
         self._pull_directory()
-        manifest, at_home = (
-            self._host.call(Manifest.read, self._there.trace),
-            self._shipment.at_home,
-        )
-        command = list(map(at_home, manifest.command))
-        replace(manifest, command=command, cwd=at_home(manifest.cwd)).write(self._here.folder.trace)
+        manifest = self._staging.manifest(self._host)
+        manifest.write(self._here.folder.trace)
         return manifest
 
     def _pull_directory(self) -> None:
@@ -230,11 +174,13 @@ class Relay:
                 member.directory.pull()
 
     def _leave(self) -> None:
-        self._mark.unlink(missing_ok=True)
+        self._staging.mark.unlink(missing_ok=True)
         internal_kv._internal_kv_del(self._key, del_by_prefix=True)
         for member in self._members:
             with contextlib.suppress(NodeLost):
-                member.node.call(agent.leave, self._there.root, self._order.directory, self._mark)
+                member.node.call(
+                    agent.leave, self._there.root, self._order.directory, self._staging.mark
+                )
 
     def _wait_for_seat(self) -> None:
         self._rest(0)

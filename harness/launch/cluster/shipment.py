@@ -64,7 +64,6 @@ class Shipment:
         return replace(command, words=tuple(map(self._there, self._words)), variables=variables)
 
     def at_home(self, text: str) -> str:
-        """With the paths by which the user knows the files."""
         return text.replace(str(self._base), "").replace(str(self._paths[PACKAGE]), str(PACKAGE))
 
     def _there(self, text: str) -> str:

@@ -8,6 +8,7 @@ import contextlib
 import json
 import os
 import queue
+import signal
 import subprocess
 import sys
 import threading
@@ -44,6 +45,8 @@ class _Host(threading.Thread):
         self.error: Exception | None = None
 
     def run(self) -> None:
+        # Ray blocks SIGINT in its threads, and the command would inherit that.
+        signal.pthread_sigmask(signal.SIG_SETMASK, [])
         try:
             launch(self._job, self._on_wait)
         except Exception as error:

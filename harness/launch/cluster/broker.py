@@ -30,7 +30,8 @@ def main(address: str) -> None:
     try:
         ray.init(address, log_to_driver=False)
     except Exception as error:
-        sys.exit(" ".join(str(error.__cause__ or error).split()))
+        # Ray puts whole tracebacks into its messages.
+        sys.exit(" ".join(str(error.__cause__ or error).rpartition("Error: ")[2].split()))
     nodes = Nodes()
     serve = functools.partial(_serve, nodes, Seats())
     with Listener(str(Path("socket").absolute()), backlog=64, authkey=key) as listener:

@@ -39,8 +39,9 @@ _PORT_PATIENCE, _RAY_PATIENCE, _CLOSING_PATIENCE = 5, 90, 60
 _BROKER_ENVIRONMENT = {
     # `uv run` would have the nodes copy the current folder and install it again.
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
-    # A port that answers and is not Ray's would be tried twenty times.
-    "RAY_NUM_REDIS_GET_RETRIES": "2",
+    # A port that answers and is not Ray's would be tried for many minutes.
+    "RAY_NUM_REDIS_GET_RETRIES": "1",
+    "RAY_py_gcs_connect_timeout_s": "8",
 }
 _REMEDY = (
     "Run the harness on a node of the cluster, and give the head's address as `ray start` "
@@ -64,8 +65,9 @@ class Cluster:
             folder = RunFolder(job.root or workspace.new_folder(job.label))
             directory = job.directory or folder.root / "dir"
             directory.mkdir(exist_ok=True)
+            command = replace(job.command, variables=_variables(job))
             order = Order(
-                job=replace(job, command=replace(job.command, variables=_variables(job))),
+                job=replace(job, command=command, cold=job.cold or warm._is_off, paced=False),
                 root=folder.root,
                 directory=directory,
                 resources=resources,
@@ -150,7 +152,7 @@ def _follow(broker: Connection, job: Job, folder: RunFolder, on_wait: OnWait) ->
                 progress = None
             case "ready", _:
                 # Each node's launcher knows only of that node's runs.
-                with pacing.turn_to_start(wait="clock" not in job.plan.pins):
+                with pacing.turn_to_start(wait=job.paced and "clock" not in job.plan.pins):
                     _send(broker, True)
                 progress, started = Progress(job.label, folder), time.monotonic()
             case "waiting", str(point):

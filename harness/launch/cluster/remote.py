@@ -6,6 +6,7 @@ import io
 import os
 import platform
 import re
+import signal
 import sys
 import time
 import zipfile
@@ -18,6 +19,8 @@ import ray
 
 def hold_seat() -> Iterator[tuple[str, str, list[str]]]:
     """Tells the node, the processor and the GPUs that Ray chose, and keeps them until cancelled."""
+    # Ray cancels a task as Ctrl-C would, which a node that was started in the background ignores.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     processor = platform.machine()
     with contextlib.suppress(OSError):
         lines = Path("/proc/cpuinfo").read_text()

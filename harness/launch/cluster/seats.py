@@ -11,6 +11,7 @@ from typing import Any
 import ray
 from ray.exceptions import RayError
 
+from ...errors import UsageError
 from . import remote
 from .messages import ClusterError, NodeLost
 from .nodes import NODE_ID, live_nodes
@@ -103,14 +104,17 @@ class Seats:
 @contextlib.contextmanager
 def _requested(wanted: Mapping[str, float], candidates: list[str]) -> Iterator[Any]:
     others = dict(wanted)
-    task = _hold_seat.options(
-        num_cpus=others.pop("CPU"),
-        num_gpus=others.pop("GPU", 0),
-        memory=others.pop("memory", None),
-        resources=others,
-        max_retries=0,
-        label_selector={NODE_ID: f"in({','.join(candidates)})"},
-    ).remote()
+    try:
+        task = _hold_seat.options(
+            num_cpus=others.pop("CPU"),
+            num_gpus=others.pop("GPU", 0),
+            memory=others.pop("memory", None),
+            resources=others,
+            max_retries=0,
+            label_selector={NODE_ID: f"in({','.join(candidates)})"},
+        ).remote()
+    except ValueError as error:
+        raise UsageError(f"Ray cannot be asked for {_in_words(wanted)}: {error}") from None
     try:
         yield task
     finally:

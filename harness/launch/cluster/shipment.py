@@ -21,6 +21,7 @@ PACKAGE = Path(__file__).parents[2]
 # As for Ray's own `working_dir`.
 _MOST_BYTES = 500 << 20
 _IGNORE_FILE = ".rayignore"
+_ALWAYS_IGNORED = (".git", ".mypy_cache", ".pytest_cache", ".ruff_cache", ".tox")
 _SCRIPTS = (".py", ".sh")
 
 
@@ -111,7 +112,7 @@ def _walk(root: Path, workspace: Path) -> Iterator[tuple[str, bool]]:
     ignore_file, lines = root / _IGNORE_FILE, []
     if ignore_file.is_file():
         lines = ignore_file.read_text("utf-8-sig", "surrogateescape").splitlines()
-    ignored = PathSpec.from_lines("gitwildmatch", [".git", *lines])
+    ignored = PathSpec.from_lines("gitwildmatch", [*_ALWAYS_IGNORED, *lines])
     for parent, folders, files in os.walk(root):
         at = Path(parent).relative_to(root)
         for name in files:

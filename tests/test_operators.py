@@ -121,9 +121,19 @@ def test_the_stage_of_the_compiler_that_brings_a_difference_in(loop, stage):
     assert verdict.details == {"compiler_stage": stage}, verdict
 
 
-def test_a_fault_in_a_compiled_model_is_not_laid_on_the_compiler(loop):
-    setup = "model[1].compile(backend='aot_eager')"
-    first = loop(**with_layer("return x.tanh()"))
-    verdict = harness.check_match(first, loop(**with_layer("return x.relu()"), setup=setup))
+def test_a_fault_in_a_compiled_step_is_not_laid_on_the_compiler(loop):
+    # The watch begins and ends inside the compiled function, as a step returns.
+    def whole_step(activation):
+        setup = f"""
+            @torch.compile(backend="eager")
+            def step(x, y, late):
+                optimizer.zero_grad()
+                nn.functional.cross_entropy(net(x).{activation}() if late else net(x), y).backward()
+                optimizer.step()
+        """
+        return loop(setup=setup, step="step(x, y, index > 0)", epochs=1)
+
+    verdict = harness.check_match(whole_step("tanh"), whole_step("relu"))
     assert "compiler_stage" not in verdict.details
-    assert operator_of(verdict)[:2] == ("aten.relu", "1 (Layer)")
+    assert operator_of(verdict)[0] == "aten.relu"
+    assert verdict.details["operator"]["step"] == 2

@@ -29,7 +29,7 @@ def install() -> None:
     if pins:
         when_imported("torch._dynamo", "pins.compiler:pin_compiler")
     if current.plan.watch:
-        when_imported("torch", "replay.watcher:begin_with_optimizer")
+        when_imported("torch", "replay.watcher:prepare_watch")
 
 
 def change_threads(torch: ModuleType) -> None:

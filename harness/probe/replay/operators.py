@@ -27,7 +27,19 @@ _MOST_BEFORE = 20_000
 _MOST_TRIED = 2
 
 
-class OperatorMode(TorchDispatchMode):
+class IdleMode(TorchDispatchMode):
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        """Or Dynamo would run compiled code eagerly while the mode is on."""
+        return True
+
+    def __torch_dispatch__(
+        self, operator: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        return operator(*args, **kwargs or {})
+
+
+class OperatorMode(IdleMode):
     """`safely(action, *args)` does nothing while the probe itself is at work."""
 
     def __init__(self, tries: int, safely: Callable[..., Any]) -> None:
@@ -45,15 +57,10 @@ class OperatorMode(TorchDispatchMode):
         self.phase: Phase = "forward"
         os.register_at_fork(after_in_child=self.close)
 
-    @classmethod
-    def ignore_compile_internals(cls) -> bool:
-        """Or Dynamo would run compiled code eagerly while the mode is on."""
-        return True
-
     def __torch_dispatch__(
         self, operator: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        if any(each is not Tensor for each in types):
+        if any(each.__torch_dispatch__ is not Tensor.__torch_dispatch__ for each in types):
             # A subclass, such as DTensor, comes back with the plain operators that it is made of.
             return NotImplemented
         kwargs = kwargs or {}

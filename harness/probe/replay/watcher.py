@@ -14,7 +14,7 @@ from .. import current, identity
 from ..inventory import Inventory
 from ..patching import wrap
 from .base import Intervention, Position, kept_file
-from .operators import OperatorMode
+from .operators import IdleMode, OperatorMode
 
 
 class Watcher(Intervention):
@@ -66,13 +66,28 @@ class Watcher(Intervention):
             self._mode.__enter__()
 
 
-def begin_with_optimizer(_: ModuleType) -> None:
+def prepare_watch(_: ModuleType) -> None:
+    wrap(Optimizer, "__init__", _construct_optimizer)
+    wrap(torch, "compile", _compile)
+
+
+def _construct_optimizer(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
     """No step returns before the first, and what it computes may come before any module's call."""
     from ..recorder import observe
 
-    def construct(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
-        original(*args, **kwargs)
-        # The first look at a training makes its watcher.
-        observe(lambda training: None)
+    original(*args, **kwargs)
+    # The first look at a training makes its watcher.
+    observe(lambda training: None)
 
-    wrap(Optimizer, "__init__", construct)
+
+def _compile(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """A compiled function restores, as it returns, whether modes were on when it was called.
+
+    A step may begin and end inside one, so they must be on throughout.
+    """
+    if not any(type(mode) is IdleMode for mode in dispatch._get_current_dispatch_mode_stack()):
+        # Below the watching mode, which is taken off the top when its step ends.
+        above = [dispatch._pop_mode() for _ in dispatch._get_current_dispatch_mode_stack()]
+        for mode in (IdleMode(), *reversed(above)):
+            dispatch._push_mode(mode)
+    return original(*args, **kwargs)

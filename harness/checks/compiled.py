@@ -1,5 +1,12 @@
 """Was every step really compiled?"""
 
+from math import prod
+
+from ..errors import NoVerdict
+from ..launch.run import Run
+from ..trace.operators import SUFFIX, Operator, OperatorLog
+from ..trace.plan import Plan, Watch
+from ..trace.records import Step
 from ..training import Training
 from ..verdict import Verdict
 from ..wording import counted
@@ -8,21 +15,77 @@ from .common import check
 
 @check("compiled")
 def check_compiled(training: Training) -> Verdict:
-    """Every step's forward pass, backward pass and update must run as Inductor graphs."""
+    """Every step's forward pass, backward pass and update must run compiled.
+
+    Inductor's graphs are counted. With another compiler no step may call a module eagerly, and a
+    replay watches the last one, in which torch's own operators must compute no gradient or weight.
+    """
     run, steps = training.run(), 0
+    is_inductor = any(step.graphs for each in run.trace.trainings for step in each.steps())
     for each in run.trace.trainings:
         for step in each.steps():
             steps += not (each.identity.rank or step.turn)
-            if step.eager or not step.graphs:
-                parts = " and ".join(step.eager) if step.graphs else "all"
-                return Verdict(
-                    check="",
-                    verdict="fail",
-                    summary=f"{parts} of step {step.number} ran eagerly",
-                    first_step=step.number,
-                    steps_compared=steps,
-                    notes=("run it with TORCH_LOGS=graph_breaks,recompiles to see why",),
-                    runs=(run,),
+            if parts := _eager_parts(step, is_inductor):
+                return _failure(
+                    f"{parts} of step {step.number} ran eagerly", step.number, steps, run
                 )
-    summary = f"Inductor graphs ran all of {counted(steps, 'step')}"
+    if is_inductor:
+        summary = f"Inductor graphs ran all of {counted(steps, 'step')}"
+        return Verdict(check="", verdict="pass", summary=summary, steps_compared=steps, runs=(run,))
+
+    last = min(each.last_step for each in run.trace.trainings)
+    watched = training.launch("watched", Plan(watch=Watch(last, 0, 0)))
+    if operator := _computing(*_watched(training.verified(watched, "the watched run"), last)):
+        summary = f"step {last} ran eagerly: {operator.name} computed its results"
+        return _failure(
+            summary + (f" at {operator.where}" if operator.where else ""), last, steps, run
+        )
+    summary = (
+        f"no module ran eagerly in {counted(steps, 'step')}, and torch's operators computed no "
+        f"result of step {last}"
+    )
     return Verdict(check="", verdict="pass", summary=summary, steps_compared=steps, runs=(run,))
+
+
+def _eager_parts(step: Step, is_inductor: bool) -> str:
+    if is_inductor:
+        return " and ".join(step.eager) if step.graphs else "all"
+    if len(step.eager) == 3:
+        return "all"
+    # Another backend of torch.compile runs its graphs inside backward() and step(), unseen.
+    return " and ".join(p for p in step.eager if p == "forward" or step.optimizer == "mark_step")
+
+
+def _watched(run: Run, number: int) -> tuple[list[Step], list[Operator]]:
+    steps = [s for each in run.trace.trainings for s in each.steps() if s.position == (number, 0)]
+    logs = list(map(OperatorLog.read, run.folder.state.glob(f"*{SUFFIX}")))
+    if not logs or not all(step.weights for step in steps):
+        raise NoVerdict(f"a replay saw no weights at step {number}, so its operators tell nothing")
+    return steps, [operator for log in logs for operator in log.operators]
+
+
+def _computing(steps: list[Step], operators: list[Operator]) -> Operator | None:
+    """The first that computed a gradient or a weight, and did not merely copy it."""
+    tensors = [f for step in steps for f in (*step.gradients.values(), *step.weights.values())]
+    # Zeros may come from anywhere.
+    results = {(prod(each.shape), each.digest) for each in tensors if each.squares}
+    for operator in operators:
+        inputs, outputs = (
+            {(prod(v.fingerprint.shape), v.fingerprint.digest) for v in values if v.fingerprint}
+            for values in (operator.inputs, operator.outputs)
+        )
+        if operator.kind == "computes" and results & outputs - inputs:
+            return operator
+    return None
+
+
+def _failure(summary: str, step: int, steps: int, run: Run) -> Verdict:
+    return Verdict(
+        check="",
+        verdict="fail",
+        summary=summary,
+        first_step=step,
+        steps_compared=steps,
+        notes=("with torch.compile, TORCH_LOGS=graph_breaks,recompiles shows why",),
+        runs=(run,),
+    )

@@ -60,7 +60,7 @@ def check_match(
         run = reference.launch("disturbed", plan, slot=first.slot)
         return reference.verified(run, "the run that measures rounding").trace.groups
 
-    if comparison.difference and allow:
+    if comparison.difference and set(allow) - {"step-count"}:
         experiment = Experiment(Scene(first, second, comparison), prepare, compared, allow)
         first, second, *_ = experiment.with_allowed_causes_removed()
         reference.verified(first, "the first run")

@@ -5,11 +5,13 @@ from typing import Any
 
 import pytest
 
-from ..errors import DataError
+from ..errors import DataError, UsageError
 from ..plugin.hooks import Options
+from . import backends
 from .declarations import Compiled, Ignite, Lightning, Linear, Tune
 
 __all__ = [
+    "backend_scenario",
     "compiled_scenario",
     "ignite_scenario",
     "lightning_scenario",
@@ -71,6 +73,31 @@ def ignite_scenario(request: pytest.FixtureRequest, harness_device: str) -> Igni
 @pytest.fixture(params=["inductor"])
 def compiled_scenario(request: pytest.FixtureRequest, harness_device: str) -> Compiled:
     return Compiled(device=harness_device, backend=request.param, **_mnist(request))
+
+
+def _backends_on_their_devices() -> list[Any]:
+    markers = {"cpu": [pytest.mark.cpu], "cuda": [pytest.mark.gpu]}
+    found = []
+    for name in backends.names():
+        try:
+            devices = () if name == "eager" else backends.registration(name).devices
+        except UsageError:
+            devices = ("cpu",)  # so that its own tests report the error, and the others still run
+        found += [
+            pytest.param((name, d), id=f"{d}-{name}", marks=markers.get(d, [])) for d in devices
+        ]
+    return found
+
+
+@pytest.fixture(params=_backends_on_their_devices())
+def backend_scenario(request: pytest.FixtureRequest) -> Compiled:
+    """The compiled scenario with each registered backend, on each of that backend's devices."""
+    name, device = request.param
+    if missing := backends.registration(name).missing():
+        pytest.skip(missing)
+    if device == "cuda":
+        request.getfixturevalue("harness_gpu")
+    return Compiled(device=device, backend=name, **_mnist(request))
 
 
 def _mnist(request: pytest.FixtureRequest) -> Settings:

@@ -12,8 +12,8 @@ from torch.nn import functional
 from torch.utils.data import DataLoader, TensorDataset
 
 from harness.errors import HarnessError
-from harness.scenarios import devices, mnist
-from harness.scenarios.backends import BACKENDS, Backend, Tensors
+from harness.scenarios import backends, devices, mnist
+from harness.scenarios.backends.base import Backend, Tensors
 
 TRAIN_BATCH = 64
 # Divides the test set at both scales, so that shapes stay fixed and no digit is left out.
@@ -55,14 +55,14 @@ def train(
         return {"loss": loss.detach()}
 
     model.train()
-    step = backend.compile_train(train_step, as_batch(digits[:TRAIN_BATCH], args.device))
+    step = backend.compile_train(train_step, as_batch(digits[:TRAIN_BATCH], args.host))
     # A generator of its own, so that no backend can change the order by drawing numbers.
     order = torch.Generator().manual_seed(args.seed)
     loader = DataLoader(digits, TRAIN_BATCH, shuffle=True, drop_last=True, generator=order)
     for epoch in range(1, args.epochs + 1):
         total = 0.0
         for pair in loader:
-            total += step(as_batch(pair, args.device))["loss"].item()
+            total += step(as_batch(pair, args.host))["loss"].item()
         print(f"epoch {epoch}: training loss {total / len(loader):.4f}")
     backend.synchronize()
 
@@ -89,32 +89,33 @@ def evaluate(
 def parse_args() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="output folder")
-    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--device", default="cpu", help="cpu, cuda, or a name of the backend's")
     parser.add_argument("--scale", choices=["quick", "full"], default="quick")
     parser.add_argument("--data", type=Path, metavar="DIR", help="a copy of all of MNIST")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--epochs", type=int, default=10)
-    parser.add_argument("--backend", choices=sorted(BACKENDS), default="inductor")
+    parser.add_argument("--backend", choices=backends.names(), default="inductor")
     parser.add_argument("--options", type=Path, metavar="FILE", help="compiler options, as JSON")
     args = parser.parse_args()
     if args.epochs < 1:
         parser.error("--epochs must be at least 1")
     if args.device == "cuda" and not torch.cuda.is_available():
         parser.error("torch finds no CUDA device; use --device cpu")
+    args.host = backends.host(args.device)
     return args
 
 
 def main() -> None:
     args = parse_args()
-    devices.make_repeatable(args.device)
+    devices.make_repeatable(args.host)
     args.out.mkdir(parents=True, exist_ok=True)
-    backend = BACKENDS[args.backend](args.device, args.out / args.backend, args.options)
+    backend = backends.create(args.backend, args.device, args.out / args.backend, args.options)
     data = mnist.load(args.scale, args.data)
 
     torch.manual_seed(args.seed)
-    model = Classifier().to(args.device)
+    model = Classifier().to(args.host)
     train(model, backend, padded(data.train), args)
-    metrics = evaluate(model, backend, padded(data.test), args.device)
+    metrics = evaluate(model, backend, padded(data.test), args.host)
 
     print(f"test accuracy {metrics['accuracy']:.4f}, loss {metrics['loss']:.4f}")
     (args.out / "metrics.json").write_text(json.dumps(metrics) + "\n")

@@ -20,19 +20,19 @@ BATCH_SIZE = 64
 STEPS_LOGGED = 5
 
 
-def build_model() -> nn.Module:
+def build_model(dropout: float) -> nn.Module:
     layers = OrderedDict[str, nn.Module](
         conv1=nn.Conv2d(1, 10, kernel_size=5),
         pool1=nn.MaxPool2d(2),
         relu1=nn.ReLU(),
         conv2=nn.Conv2d(10, 20, kernel_size=5),
-        drop2=nn.Dropout2d(0.5),
+        drop2=nn.Dropout2d(dropout),
         pool2=nn.MaxPool2d(2),
         relu2=nn.ReLU(),
         flatten=nn.Flatten(),
         fc1=nn.Linear(320, 50),
         relu3=nn.ReLU(),
-        drop3=nn.Dropout(0.5),
+        drop3=nn.Dropout(dropout),
         fc2=nn.Linear(50, 10),
     )
     return nn.Sequential(layers)
@@ -86,6 +86,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--epochs", type=int, default=3)
     parser.add_argument("--halve-every", type=int, default=1, help="epochs at each learning rate")
+    parser.add_argument("--dropout", type=float, default=0.5)
     parser.add_argument("--loader-workers", type=int, default=2)
     parser.add_argument("--deterministic", action=argparse.BooleanOptionalAction, default=True)
     parser.add_argument("--checkpoint-every", type=int, default=1)
@@ -94,6 +95,8 @@ def parse_arguments() -> argparse.Namespace:
     args = parser.parse_args()
     if min(args.epochs, args.halve_every, args.checkpoint_every) < 1:
         parser.error("--epochs, --halve-every and --checkpoint-every must be at least 1")
+    if not 0 <= args.dropout < 1:
+        parser.error("--dropout must be at least 0 and below 1")
     if args.resume and not args.resume.is_file():
         parser.error(f"--resume: there is no checkpoint at {args.resume}")
     return args
@@ -106,7 +109,7 @@ def main() -> None:
     args.out.mkdir(parents=True, exist_ok=True)
     # Also when resuming: the engine draws the seed of its epochs anew instead of saving it.
     manual_seed(args.seed)
-    model = build_model().to(args.device)
+    model = build_model(args.dropout).to(args.device)
     running_loss = train(model, data.train, args)
     accuracy = measure_accuracy(model, data.test, args.device)
     metrics = {"accuracy": accuracy, "running_loss": running_loss}

@@ -106,11 +106,14 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--epochs", type=int, default=2)
     parser.add_argument("--ranks", type=int, default=2)
+    parser.add_argument("--dropout", type=float, default=0.2)
     parser.add_argument("--port", type=int, required=True, help="a free port for the ranks to meet")
     parser.add_argument("--resume", metavar="PATH|hpc")
     args = parser.parse_args()
     if min(args.epochs, args.ranks) < 1:
         parser.error("--epochs and --ranks must be at least 1")
+    if not 0 <= args.dropout < 1:
+        parser.error("--dropout must be at least 0 and below 1")
     if args.resume not in (None, "hpc") and not Path(args.resume).is_file():
         parser.error(f"--resume: there is no checkpoint at {args.resume}")
     return args
@@ -148,7 +151,7 @@ def main() -> None:
     )
     # Each rank draws its own dropout masks. DDP gives them all rank 0's initial weights.
     pl.seed_everything(args.seed * args.ranks + trainer.global_rank, verbose=False)
-    model = Classifier(hidden_units=1000, dropout=0.2, learning_rate=0.008)
+    model = Classifier(hidden_units=1000, dropout=args.dropout, learning_rate=0.008)
 
     with joined_ranks(strategy):
         try:

@@ -35,7 +35,7 @@ def description() -> dict[str, Any]:
     hardware: dict[str, Any] = {
         "device": torch.cuda.get_device_name(),
         "version": torch.version.cuda,
-        "blas": torch.backends.cuda.preferred_blas_library().name,
+        "blas": str(torch.backends.cuda.preferred_blas_library()).rpartition(".")[2],
     }
     # It raises if another cuDNN was loaded than torch's own, which a training may never use.
     with contextlib.suppress(RuntimeError):

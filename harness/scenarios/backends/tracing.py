@@ -64,6 +64,7 @@ def trace(step: Step, optimizer: PureSGD, inputs: Tables) -> tuple[GraphModule, 
         optimizer.state, keys[:] = {}, outputs
         return tuple(each.detach() for each in outputs.values())
 
+    decompositions = dict(core_aten_decompositions().items())
     # Fake tensors, so that tracing computes nothing.
-    graph = make_fx(pure, core_aten_decompositions(), tracing_mode="fake")(*inputs.values())
+    graph = make_fx(pure, decompositions, tracing_mode="fake")(*inputs.values())
     return graph, keys

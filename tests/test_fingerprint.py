@@ -1,5 +1,6 @@
 import math
 import struct
+import threading
 
 import numpy as np
 import pytest
@@ -153,3 +154,42 @@ def test_a_gpu_gives_the_same_fingerprint(harness_gpu, tensor):
     on_cpu, on_gpu = fingerprint(tensor), fingerprint(tensor.to(harness_gpu))
     assert on_gpu.same_bits(on_cpu)
     assert on_gpu.sketch == pytest.approx(on_cpu.sketch, abs=1e-7)
+
+
+def test_a_wrapper_is_taken_by_the_tensors_in_it():
+    from torch.testing._internal.two_tensor import TwoTensor
+
+    def wrapped(first, second):
+        return digest(TwoTensor(torch.full((9,), first), torch.full((9,), second)))
+
+    assert wrapped(1.0, 2.0) == wrapped(1.0, 2.0)
+    assert len({wrapped(1.0, 2.0), wrapped(1.0, 3.0), wrapped(3.0, 2.0)}) == 3
+
+
+def test_a_view_of_freed_memory_is_an_error_and_no_crash():
+    view = torch.ones(100_000)[50_000:]
+    view.untyped_storage().resize_(0)
+    with pytest.raises(RuntimeError, match="storage"):
+        table({"view": view})
+
+
+def test_autocast_changes_no_fingerprint():
+    tensor = torch.ones(20).to(torch.float8_e4m3fn)
+    with torch.autocast("cpu"):
+        assert fingerprint(tensor).squares == 20
+
+
+def test_a_thread_may_replace_the_data_meanwhile(monkeypatch):
+    tensor, address, done = torch.ones(10_000_000), native.address, threading.Event()
+
+    def replacing(seen):
+        where = address(seen)
+        tensor.data = torch.zeros(1)
+        return where
+
+    monkeypatch.setattr(native, "address", replacing)
+    threading.Thread(target=done.wait).start()
+    try:
+        assert table({"a": tensor})["a"].squares == (1e7 if native.load() else 0)
+    finally:
+        done.set()

@@ -284,3 +284,15 @@ def test_the_users_own_sitecustomize_and_harness_module_are_theirs(write, tmp_pa
     script = write(loop_source(end="import harness; print(os.environ['THEIRS'], harness.OWNER)"))
     run = harness.Training(f"PYTHONPATH={tmp_path}/site python {script} {{dir}}").run()
     assert run.output.strip() == "ran user"
+
+
+def test_an_optimizer_whose_state_is_a_bare_tensor(loop):
+    setup = """
+        class Counting(torch.optim.Optimizer):
+            def step(self):
+                for weight in self.param_groups[0]["params"]:
+                    self.state[weight] = weight.grad.clone()
+        optimizer = parts["optimizer"] = Counting(model.parameters(), {})
+    """
+    first, second, *_ = steps_of(loop(setup=setup))
+    assert second.optimizer_in.digests == first.gradients.digests

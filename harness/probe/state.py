@@ -62,7 +62,7 @@ class State(NamedTuple):
         for optimizer in self.stateful:
             for parameter in parameters_of(optimizer) if optimizer.state else ():
                 name, entries = self.names.by_id.get(id(parameter)), optimizer.state.get(parameter)
-                for key, tensor in _entries(entries) if name and entries else ():
+                for key, tensor in _entries(entries) if name and entries is not None else ():
                     key = f"{name}:{key}"
                     tensors[unique(key, tensors) if key in tensors else key] = tensor
         return tensors

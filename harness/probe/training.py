@@ -117,7 +117,10 @@ class Training:
         return state
 
     def after_update(self, optimizer: Optimizer, state: State | None) -> None:
-        step, state = self.under_way, state or self._inventory.state()
+        if state is None or state.names.buffers:
+            # The update changes weights in place, but a hook of it may replace a buffer.
+            state = self._inventory.state()
+        step = self.under_way
         step.weights, step.buffers = table(state.weights), table(state.buffers)
         precisions = self._precisions
         self._finish(step, counts=self._leads(optimizer))

@@ -8,8 +8,9 @@ device until one of them is needed.
 
 import functools
 import math
+import threading
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 import torch
 from torch import Tensor
@@ -23,19 +24,25 @@ from .transfer import Result
 Packed = bytes | Callable[[], bytes]
 
 _NONE = Tensors()
+# Pieces may be dense copies, and a training has no memory to spare for all of them at once.
+_MOST_HELD = 64 << 20
 
 
 def table(named: Mapping[str, Tensor]) -> Tensors:
     """The fingerprints of these tensors as they are now."""
     if not named:
         return _NONE
-    tensors = named.values()
+    tensors: Collection[Tensor] = named.values()
+    if threading.active_count() > 1:
+        # These keep the memory, should another thread give a tensor new data meanwhile.
+        tensors = [tensor.detach() for tensor in tensors]
     addresses = list(map(native.address, tensors))
     if all(addresses) and (kernel := native.load()):
-        traits = tuple([(t.dtype, t.shape, "_is_flat_param" in t.__dict__) for t in tensors])
-        layout, described = _plain(tuple(named), traits)
+        traits = tuple([(tensor.dtype, tensor.shape) for tensor in tensors])
+        is_flat = tuple(["_is_flat_param" in tensor.__dict__ for tensor in named.values()])
+        layout, described = _plain(tuple(named), traits, is_flat)
         return Tensors(layout, native.fingerprints(kernel, described, addresses))
-    return _table([pieces.piece(name, tensor) for name, tensor in named.items()])
+    return _table(pieces.piece(name, tensor) for name, tensor in named.items())
 
 
 def fingerprint(tensor: Tensor, start: int = 0) -> Fingerprint:
@@ -61,20 +68,34 @@ def sample_digests(batch: Tensor) -> Packed:
 
 @functools.lru_cache(maxsize=64)
 def _plain(
-    names: tuple[str, ...], traits: tuple[tuple[torch.dtype, torch.Size, bool], ...]
+    names: tuple[str, ...],
+    traits: tuple[tuple[torch.dtype, torch.Size], ...],
+    is_flat: tuple[bool, ...],
 ) -> tuple[Layout, bytes]:
     layout = tuple(
         Column(name, str(dtype).removeprefix("torch."), tuple(shape), is_shard)
-        for name, (dtype, shape, is_shard) in zip(names, traits, strict=True)
+        for name, (dtype, shape), is_shard in zip(names, traits, is_flat, strict=True)
     )
-    return layout, native.describe((dtype, math.prod(shape), 0) for dtype, shape, _ in traits)
+    return layout, native.describe((dtype, math.prod(shape), 0) for dtype, shape in traits)
 
 
-def _table(parts: Sequence[Piece]) -> Tensors:
-    alike = defaultdict(list)
+def _table(parts: Iterable[Piece]) -> Tensors:
+    columns: list[Column] = []
+    results: list[tuple[list[int], Packed]] = []
+    alike: dict[object, dict[int, Piece]] = defaultdict(dict)
+    held = 0
+
+    def work_off() -> None:
+        results.extend((list(group), _rows(list(group.values()))) for group in alike.values())
+        alike.clear()
+
     for index, part in enumerate(parts):
-        alike[part.flat.device, part.flat.dtype, type(part.flat)].append(index)
-    results = [(indices, _rows([parts[at] for at in indices])) for indices in alike.values()]
+        columns.append(part.column)
+        alike[part.flat.device, part.flat.dtype, type(part.flat)][index] = part
+        if (held := held + part.flat.nbytes) > _MOST_HELD:
+            work_off()
+            held = 0
+    work_off()
 
     def packed() -> bytes:
         rows = {}
@@ -84,7 +105,7 @@ def _table(parts: Sequence[Piece]) -> Tensors:
                 rows[index] = data[row * ROW.size : (row + 1) * ROW.size]
         return b"".join(rows[index] for index in range(len(rows)))
 
-    return Tensors(tuple(part.column for part in parts), packed)
+    return Tensors(tuple(columns), packed)
 
 
 def _rows(parts: Sequence[Piece]) -> Packed:
@@ -94,4 +115,5 @@ def _rows(parts: Sequence[Piece]) -> Packed:
     if is_readable and any(addresses) and (kernel := native.load()):
         described = native.describe((part.flat.dtype, len(part.flat), part.start) for part in parts)
         return native.fingerprints(kernel, described, addresses)
-    return Result(operators.fingerprints(flats, starts))
+    with torch._C._DisableAutocast():
+        return Result(operators.fingerprints(flats, starts))

@@ -34,6 +34,8 @@ def address(tensor: torch.Tensor) -> int:
         and tensor.dtype in KINDS
         and tensor.is_contiguous()
         and not (tensor.is_nested or tensor.is_neg())
+        # Offloading frees a storage and leaves its views.
+        and (not tensor.storage_offset() or tensor.untyped_storage().nbytes())
     )
     return tensor.data_ptr() if is_readable else 0
 
@@ -59,7 +61,7 @@ def sample_digests(kernel: ctypes.PyDLL, batch: torch.Tensor, where: int) -> byt
 
 @functools.cache
 def load() -> ctypes.PyDLL | None:
-    """None without a compiler. The calls keep the GIL, so that no thread can free a tensor."""
+    """None without a compiler. The calls keep the GIL, since getting it back can take long."""
     flags = ["-O3", "-shared", "-fPIC", "-fno-strict-aliasing"]
     if torch.backends.cpu.get_cpu_capability().startswith("AVX"):
         flags += ["-mavx2", "-mfma"]

@@ -76,7 +76,7 @@ def _most_rows(device: torch.device) -> int:
     return _CPU_ROWS if device.type == "cpu" else _DEVICE_ROWS
 
 
-@functools.lru_cache(maxsize=256)
+@functools.lru_cache(maxsize=1024)
 def _passes(spans: tuple[tuple[int, int], ...], words: int, device: torch.device) -> list[_Pass]:
     passes = []
     for cuts, rows in _cuts(spans, _most_rows(device)):

@@ -38,7 +38,11 @@ def dense(tensor: Tensor) -> Tensor:
     tensor = tensor.detach()
     if hasattr(tensor, "to_local"):
         tensor = _local(tensor)
-    if tensor.is_nested:
+    if hasattr(tensor, "__tensor_flatten__") and not tensor.is_nested:
+        # A wrapper, such as a quantized weight, has its data in other tensors.
+        inner = [real(dense(getattr(tensor, name))) for name in tensor.__tensor_flatten__()[0]]
+        tensor = torch.cat([each.double().reshape(-1) for each in inner])
+    elif tensor.is_nested:
         tensor = torch.cat([part.reshape(-1) for part in tensor.unbind()])
     elif tensor.layout != torch.strided and tensor.numel() > _LARGEST_DENSE:
         entries = tensor.to_sparse_coo().coalesce()

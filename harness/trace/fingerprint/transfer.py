@@ -35,6 +35,8 @@ def is_on_host(tensor: torch.Tensor) -> bool:
 
 def to_host(tensor: torch.Tensor) -> bytes:
     host = tensor.cpu()
+    if host.nbytes and not host.data_ptr():
+        raise TypeError(f"a {type(host).__name__} keeps its data where it cannot be read")
     return ctypes.string_at(host.data_ptr(), host.nbytes)
 
 

@@ -4,23 +4,41 @@ import re
 import shlex
 from pathlib import Path
 
+import pytest
+
 import harness
 from harness.cli import parser
+from harness.cli.main import _join_values
 from harness.diagnose.causes import FIXES
 from tests.scripts import FIXTURES
 
 ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
-def test_the_readmes_failure_is_real(cli, monkeypatch):
-    (session,) = blocks("README.md", "console")
+@pytest.mark.parametrize("session", [each for page in PAGES for each in blocks(page, "console")])
+def test_a_session_that_is_shown_is_real(cli, monkeypatch, session):
     change_folder, command, *printed = session.splitlines()
     monkeypatch.chdir(ROOT / change_folder.removeprefix("$ cd "))
     assert cli(*shlex.split(command)[2:])[2].splitlines() == printed
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_command_is_understood_and_every_link_leads_somewhere(page):
+    text = page.read_text().replace("\\\n", "")
+    for command in re.findall(r"(?m)(?:^|\| `)harness ((?!suite)[^`\n…]+)(?:$|` \|$)", text):
+        parser.build().parse_args(_join_values(shlex.split(command, comments=True)))
+    for file, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", text):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        headings = re.findall(r"(?m)^#+ (.*)", target.read_text()) if anchor else [""]
+        assert anchor in [
+            re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings
+        ]
 
 
 def test_the_pytest_examples_pass(pytester):

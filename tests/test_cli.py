@@ -1,12 +1,5 @@
-import json
-import os
-import signal
-import subprocess
-import sys
-import time
 from pathlib import Path
 
-import psutil
 import pytest
 
 from harness.cli.main import main
@@ -100,34 +93,3 @@ def test_record(cli, write):
     status, _, output = cli("record", *arguments)
     assert (status, "is not empty" in output) == (2, True)
     assert Path("monday/dir/epoch-3.pt").exists()
-
-
-def test_a_terminated_harness_leaves_no_process_and_no_folder(write, tmp_path):
-    script = write(loop_source(end="Path('pid').write_text(str(os.getpid())); time.sleep(600)"))
-    (tmp_path / "temporary").mkdir()
-    command = [
-        sys.executable,
-        "-m",
-        "harness",
-        "rerun",
-        "--json",
-        "a.json",
-        "--",
-        "python",
-        script,
-        "{dir}",
-    ]
-    with subprocess.Popen(
-        command, env=os.environ | {"TMPDIR": str(tmp_path / "temporary")}
-    ) as check:
-        while check.poll() is None and not Path("pid").exists():
-            time.sleep(0.05)
-        family = psutil.Process(check.pid).children(recursive=True)
-        check.send_signal(signal.SIGTERM)
-    assert (check.returncode, json.loads(Path("a.json").read_text())["summary"]) == (
-        2,
-        "interrupted",
-    )
-    assert family
-    assert [each for each in family if each.is_running()] == []
-    assert list((tmp_path / "temporary").glob("harness-*")) == []

@@ -77,7 +77,7 @@ def test_a_fault_in_the_probe_ends_a_run_that_was_to_be_cut_short(loop):
 
 
 def test_ranks_that_do_not_reach_the_same_step(loop, monkeypatch):
-    monkeypatch.setattr("harness.launch.launcher._RANK_PATIENCE", 1)
+    monkeypatch.setattr("harness.launch.supervision._RANK_PATIENCE", 1)
     training = loop(
         {"steps": 7}, ranks=2, **SHARDED, after_step="if rank and index == 5: optimizer.step()"
     )

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import harness
 from harness.errors import TraceError
+from harness.trace.frames import read_frames
 from harness.trace.reader import Trace
 from tests.scripts import FIXTURES
 
@@ -49,7 +50,10 @@ def test_today_records_what_the_sample_holds():
 def test_a_trace_cut_anywhere_reads_up_to_its_last_whole_step(copy, data):
     (source,) = SAMPLE.glob("*.trace")
     whole = source.read_bytes()
-    (copy / source.name).write_bytes(whole[: data.draw(st.integers(0, len(whole)))])
+    ends = [frame.end for frame in read_frames(source)]
+    size = data.draw(st.integers(0, len(whole)) | st.sampled_from(ends))
+    (copy / source.name).write_bytes(whole[:size])
+    assert bool(Trace(copy).cut_off) == (size < len(whole))
     steps = [step for training in Trace(copy).trainings for step in training.steps()]
     originals = Trace(SAMPLE).trainings[0].steps()
     assert [s.weights.packed for s in steps] == [next(originals).weights.packed for _ in steps]

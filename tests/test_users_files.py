@@ -1,12 +1,13 @@
 """A check runs the user's script many times, and must not cost them a checkpoint."""
 
+import subprocess
 from pathlib import Path
 
 import pytest
 import torch
 
 import harness
-from tests.scripts import line_of
+from tests.scripts import line_of, loop_source
 
 HARM = {
     "torch.save": "torch.save(state, 'models/best.pt')",
@@ -73,3 +74,17 @@ def test_a_script_that_finds_the_other_runs_checkpoint_gets_no_verdict(loop):
     for verdict in (resume, harness.check_rerun(loop(**parts))):
         assert verdict.verdict == "inconclusive"
         assert "--cwd {dir}" in verdict.summary
+
+
+def test_only_folders_that_were_to_be_temporary_are_removed(write):
+    end = """
+        import tempfile
+        def get_temp_dir():
+            return tempfile.mkdtemp(prefix="results-", dir=".")
+        get_temp_dir()
+        scratch = tempfile.TemporaryDirectory(prefix="scratch-", dir=".")
+        os._exit(0)
+    """
+    script = write(loop_source(end=end))
+    subprocess.run(["harness", "audit", "--", "python", script, "{dir}"], check=True)
+    assert [path.name[:7] for path in Path().glob("*-*")] == ["results"]

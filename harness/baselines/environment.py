@@ -12,6 +12,7 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 
 from ..launch.run import Run
+from ..masking import masked_words
 from ..training import Training
 
 Facts = Mapping[str, str]
@@ -86,7 +87,7 @@ def changes(old: Facts, new: Facts) -> list[str]:
 
 def origin_of(training: Training) -> dict[str, str]:
     """For people only. Folders are left out, since they differ from machine to machine."""
-    words = [_ABSOLUTE_PATH.sub(r"\1.../", word) for word in training.parsed().words]
+    words = [_ABSOLUTE_PATH.sub(r"\1.../", word) for word in masked_words(training.parsed().words)]
     command = training.command
     # A run that works in its {dir} is in no repository.
     folders = (training.cwd or ".", ".")

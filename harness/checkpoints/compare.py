@@ -2,10 +2,11 @@
 
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ..errors import NoVerdict, UsageError
+from ..masking import is_secret_name
 from . import names
 from .arrays import Array
 from .entries import EMPTY, Entries
@@ -69,6 +70,8 @@ def _compare(
             found.left_out += 1
             continue
         difference = gap(a[name], b[other], tolerance)
+        if difference and is_secret_name(name) and str in (type(a[name]), type(b[other])):
+            difference = replace(difference, detail="differs, and is not shown")
         if difference and name not in only and names.is_incidental(name, a[name]):
             found.set_aside.append(name)
         elif difference or a[name] != EMPTY:

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ..masking import masked
 from .arrays import Array
 
 _SHOWN = 60
@@ -45,7 +46,7 @@ def gap(a: Any, b: Any, tolerance: Tolerance) -> Gap | None:
 
 
 def shown(value: Any) -> str:
-    text = repr(value)
+    text = repr(masked(value[:1000]) + value[1000:] if isinstance(value, str) else value)
     return text if len(text) <= _SHOWN else f"{text[: _SHOWN // 2]}...{text[-_SHOWN // 2 :]}"
 
 

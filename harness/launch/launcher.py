@@ -1,69 +1,52 @@
 """Runs one command with the probe in it, and leaves no process behind."""
 
+import contextlib
 import logging
 import os
 import platform
 import socket
 import subprocess
-import threading
 import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
-from ..errors import UsageError
+from ..errors import NoVerdict, UsageError
+from ..masking import masked_words
+from ..trace.frames import SUFFIX
 from ..trace.manifest import Ending, Manifest, listed_variables
 from ..trace.plan import VARIABLE, Plan, RunFolder
-from . import pacing, warm, workspace
+from . import janitor, pacing, warm, workspace
 from .command import Command, fill
+from .job import Job as Job
+from .job import OnWait as OnWait
+from .output import Output
 from .processes import ProcessTree
-from .progress import Progress
 from .run import Run
+from .supervision import raise_if_interrupted as raise_if_interrupted
+from .supervision import side_by_side as side_by_side
+from .supervision import supervise
 
 log = logging.getLogger("harness")
 
 _BOOT = Path(__file__).parents[1] / "probe" / "boot"
-# Seconds by which one rank may reach a step later than another.
-_RANK_PATIENCE = 120
-# Seconds that a part waits at its last step, for ranks on other nodes to finish theirs.
-_PART_PATIENCE = 3
 _SCRIPTS = (".py", ".sh")
 
 #: Files outside `{dir}` that this process's runs wrote, with their time of change. They are not
 #: the user's, so later runs may write them again.
 _written: dict[str, int] = {}
 
-#: Ctrl-C reaches the main thread only, and this passes it on.
-_abort = threading.Event()
-
-#: Gets the point at which a run waits, and the run's own folder. False ends the run.
-OnWait = Callable[[str, RunFolder], bool]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Job:
-    command: Command
-    label: str = "run"
-    plan: Plan = Plan()  # noqa: RUF009 (frozen)
-    cwd: str | None = None
-    timeout: float | None = None
-    #: The run's own folder, if not a new one in the workspace.
-    root: Path | None = None
-    #: What `{dir}` becomes, if not a new folder.
-    directory: Path | None = None
-    checkpoint: Path | None = None
-    cold: bool = False
-    preload: Sequence[str] = ()
-    #: Runs that get compared have slots of different parity, and so other hash seeds.
-    slot: int = 0
-    #: False if the run that this one is compared with is known to be from an earlier second.
-    paced: bool = True
-    #: Some ranks may be on other nodes, where this launcher does not see them reach the last step.
-    is_part: bool = False
-
 
 def launch(job: Job, on_wait: OnWait = lambda point, folder: False) -> Run:
+    try:
+        return _launch(job, on_wait)
+    except OSError as error:
+        raise NoVerdict(
+            f"the run cannot be recorded: {error}. Make room, or keep the runs in another place "
+            "with --keep or TMPDIR"
+        ) from error
+
+
+def _launch(job: Job, on_wait: OnWait) -> Run:
     folder = RunFolder(job.root or workspace.new_folder(job.label))
     directory = job.directory or folder.root / "dir"
     directory.mkdir(exist_ok=True)
@@ -77,113 +60,73 @@ def launch(job: Job, on_wait: OnWait = lambda point, folder: False) -> Run:
     folder.prepare(_protecting(job.plan, directory))
     environment = _environment(job, command, folder)
     manifest = Manifest(
-        command=words,
+        command=masked_words(words),
         cwd=str(cwd),
         variables=listed_variables(environment),
         platform=platform.platform(),
         started=time.time(),
     )
     manifest.write(folder.trace)
-    log.debug("%s: %s", folder.root.name, command)
+    log.debug("%s: %s", folder.root.name, " ".join(manifest.command))
 
-    with pacing.turn_to_start(wait=job.paced and "clock" not in job.plan.pins):
-        process = _start(job, words, environment, cwd, folder)
-    tree = ProcessTree(process.pid, str(folder.root))
-    try:
-        ending = _supervise(job, process, tree, folder, on_wait)
-    finally:
-        tree.kill()
-        status = process.wait()
-        if isinstance(process, warm.Server):
-            process.release()
+    ending, status = _execute(job, words, environment, cwd, folder, on_wait)
     _written.update(_change_times([path for (path,) in folder.posted("written")]))
     seconds = time.time() - manifest.started
-    replace(manifest, seconds=seconds, ending=ending, exit_status=status).write(folder.trace)
+    sizes = {path.name: path.stat().st_size for path in sorted(folder.trace.glob(f"*{SUFFIX}"))}
+    manifest = replace(manifest, seconds=seconds, ending=ending, exit_status=status, sizes=sizes)
+    manifest.write(folder.trace)
     run = Run(folder, directory, job.slot, is_part=job.is_part)
     pacing.run_ended(min((each.started for each in run.trace.trainings), default=0.0))
     return run
 
 
-def side_by_side(tasks: Sequence[Callable[[], Run]], jobs: int) -> list[Run]:
-    if jobs == 1:
-        return [task() for task in tasks]
-    try:
-        with ThreadPoolExecutor(jobs) as pool:
-            try:
-                return [future.result() for future in [pool.submit(task) for task in tasks]]
-            except BaseException:
-                _abort.set()
-                raise
-    finally:
-        _abort.clear()
-
-
-def raise_if_interrupted() -> None:
-    if _abort.is_set():
-        raise KeyboardInterrupt
+def _execute(
+    job: Job,
+    words: list[str],
+    environment: dict[str, str],
+    cwd: Path,
+    folder: RunFolder,
+    on_wait: OnWait,
+) -> tuple[Ending, int]:
+    with contextlib.closing(Output(folder.output, whole=job.is_part)) as output:
+        janitor.run_starts(folder)
+        with pacing.turn_to_start(wait=job.paced and "clock" not in job.plan.pins):
+            process = _start(job, words, environment, cwd, output.pipe)
+        janitor.run_starts(folder, process.pid)
+        tree = ProcessTree(process.pid, str(folder.root))
+        try:
+            ending = supervise(job, process, tree, folder, on_wait)
+        finally:
+            tree.kill()
+            status = process.wait()
+            if isinstance(process, warm.Server):
+                process.release()
+            janitor.run_ended(folder)
+    if output.error:
+        raise output.error
+    return ending, status
 
 
 def _start(
-    job: Job, words: list[str], environment: dict[str, str], cwd: Path, folder: RunFolder
+    job: Job, words: list[str], environment: dict[str, str], cwd: Path, output: int
 ) -> "subprocess.Popen[bytes] | warm.Server":
-    with folder.output.open("ab") as output:
-        if not job.cold:
-            forked = warm.start(
-                words, environment, cwd, folder.output, job.slot, job.timeout, job.preload
-            )
-            if forked:
-                return forked
-        try:
-            return subprocess.Popen(
-                words,
-                cwd=cwd,
-                env=environment,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=subprocess.STDOUT,
-                start_new_session=True,
-            )
-        except OSError as error:
-            raise UsageError(
-                f"Cannot start {words[0]!r}: {error.strerror}. The command must begin with a "
-                "program, as in 'python train.py'."
-            ) from None
-
-
-def _supervise(
-    job: Job,
-    process: "subprocess.Popen[bytes] | warm.Server",
-    tree: ProcessTree,
-    folder: RunFolder,
-    on_wait: OnWait,
-) -> Ending:
-    started = looked = time.monotonic()
-    progress = Progress(job.label, folder)
-    while process.poll() is None:
-        for point in folder.waiting_points():
-            if point in ("stop", "refusal"):
-                return "stopped"
-            if not on_wait(point, folder):
-                return "crashed"
-            folder.release(point)
-        raise_if_interrupted()
-        now = time.monotonic()
-        if job.timeout is not None and now - started > job.timeout:
-            return "timed out"
-        if now - looked > 0.5:
-            looked = now
-            tree.look()
-            # Without the probe, nothing would ever stop a run that is meant to be cut short.
-            if (job.plan.stop_at or job.plan.stop_after_save) and any(folder.trace.glob("*.fault")):
-                return "stopped"
-            if job.is_part and folder.longest_wait() > _PART_PATIENCE:
-                return "stopped"
-            if folder.longest_wait() > _RANK_PATIENCE:
-                return "stalled"
-            progress.update(now - started)
-        time.sleep(0.01)
-    # The first node to be stopped may take the others with it.
-    return "stopped" if job.is_part and folder.longest_wait() else "exited"
+    if not job.cold and (forked := warm.start(job, words, environment, cwd, output)):
+        return forked
+    try:
+        return subprocess.Popen(
+            words,
+            cwd=cwd,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
+    except OSError as error:
+        raise UsageError(
+            f"Cannot start {words[0]!r}: {error.strerror}. The command must begin with a "
+            "program, as in 'python train.py'."
+        ) from None
 
 
 def _environment(job: Job, command: Command, folder: RunFolder) -> dict[str, str]:

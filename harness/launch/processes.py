@@ -16,12 +16,13 @@ class ProcessTree:
     first, or carries the run's own folder in its environment.
     """
 
-    def __init__(self, pid: int, marker: str) -> None:
+    def __init__(self, pid: int | None, marker: str | None) -> None:
+        """Without a `marker` only descent counts, which stays safe after `pid` has ended."""
         self._session = pid
         self._marker = marker
         self._known: set[psutil.Process] = set()
         with contextlib.suppress(psutil.Error):
-            self._known.add(psutil.Process(pid))
+            self._known.update([psutil.Process(pid)] if pid else [])
 
     def look(self) -> None:
         """Remember the descendants, which may be orphans by the time they are to be ended."""
@@ -31,6 +32,13 @@ class ProcessTree:
         while children := [p for p in everyone if p.info["ppid"] in pids and p.pid not in pids]:
             self._known.update(children)
             pids.update(child.pid for child in children)
+
+    def cpu_seconds(self) -> float:
+        total = 0.0
+        for process in self._known:
+            with contextlib.suppress(psutil.Error):
+                total += sum(process.cpu_times()[:4])
+        return total
 
     def kill(self) -> None:
         """All are stopped first, so that none sees another die and reacts, as by saving."""
@@ -43,7 +51,8 @@ class ProcessTree:
                 return
 
     def _members(self) -> list[psutil.Process]:
-        self._known.update(filter(self._is_marked, psutil.process_iter()))
+        if self._marker:
+            self._known.update(filter(self._is_marked, psutil.process_iter()))
         self.look()
         return list(self._known)
 

@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from ..errors import NoVerdict
+from ..masking import masked
 from ..trace.plan import RunFolder
 from ..trace.reader import Trace
 
@@ -41,7 +42,7 @@ class Run:
 
     @property
     def output(self) -> str:
-        """All that the run printed."""
+        """What the run printed. Of a flood, the first 32 MiB and the last one."""
         return self.folder.output.read_text(errors="replace")
 
     @property
@@ -66,14 +67,20 @@ class Run:
             reason = (
                 f"timed out after {manifest.seconds:.0f} s; raise the timeout or limit the steps"
             )
+        elif manifest.ending == "hung":
+            reason = (
+                "hangs: for a long time it recorded nothing, printed nothing and computed nothing. "
+                "If it rightly waits, give it a timeout"
+            )
         elif manifest.ending != "exited":
             return None
         elif (status := manifest.exit_status or 0) < 0:
             reason = f"was killed by a signal ({signal.strsignal(-status)})"
+            reason += ", as happens when memory runs out" if -status == signal.SIGKILL else ""
         elif status:
             reason = f"exited with status {status}"
         elif errors:
-            reason = f"exited with status 0, but its training loop ended in {errors[0]}"
+            reason = f"exited with status 0, but its training loop ended in {masked(errors[0])}"
         else:
             return None
         return f"{reason}{self.output_end()}"
@@ -96,10 +103,11 @@ class Run:
             text = _OWN_FRAMES.sub("", file.read().decode(errors="replace"))
         # Of a progress bar, only what was drawn last.
         lines = [line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n")]
-        shown = [_TERMINAL_CODES.sub("", line)[:300] for line in lines if line.strip()]
+        lines = [line for line in lines if line.strip()][-_TAIL_LINES:]
+        shown = [masked(_TERMINAL_CODES.sub("", line)[:1000])[:300] for line in lines]
         if not shown:
             return ". It printed nothing."
-        return ". Its output ends:\n" + "\n".join(f"| {line}" for line in shown[-_TAIL_LINES:])
+        return ". Its output ends:\n" + "\n".join(f"| {line}" for line in shown)
 
     def _problems(self, complete: bool) -> Iterator[str]:
         trace = self.trace
@@ -109,7 +117,9 @@ class Run:
             yield "has ranks that do not reach the same step. Give every rank as many batches"
         for fault in trace.faults:
             yield f"could not be recorded. If the disk is not full, please report this: {fault}"
-        if (complete or trace.manifest.ending == "timed out") and (failure := self.failure()):
+        if (complete or trace.manifest.ending in ("timed out", "hung")) and (
+            failure := self.failure()
+        ):
             yield failure
         if not trace.trainings:
             yield (

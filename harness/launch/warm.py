@@ -7,7 +7,6 @@ import logging
 import os
 import re
 import secrets
-import select
 import shutil
 import subprocess
 import sys
@@ -16,6 +15,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from ..trace.plan import NO_RUN, VARIABLE
+from . import janitor
+from .job import Job
+from .output import is_readable
 
 log = logging.getLogger("harness")
 
@@ -61,6 +63,7 @@ class Server:
             bufsize=0,
             start_new_session=True,
         )
+        janitor.server_starts(self._process.pid)
         assert self._process.stdin
         assert self._process.stdout
         self._requests, self._answers = self._process.stdin, self._process.stdout
@@ -69,13 +72,13 @@ class Server:
         self._status = None
         with contextlib.suppress(OSError, ValueError):
             self._requests.write(json.dumps(request).encode() + b"\n")
-            if select.select([self._answers], [], [], patience)[0]:
+            if is_readable(self._answers.fileno(), patience):
                 self.pid = int(self._answers.readline())
                 return True
         return False
 
     def poll(self) -> int | None:
-        return self.wait() if select.select([self._answers], [], [], 0)[0] else self._status
+        return self.wait() if is_readable(self._answers.fileno(), 0) else self._status
 
     def wait(self) -> int:
         if self._status is None:
@@ -94,13 +97,7 @@ class Server:
 
 
 def start(
-    words: Sequence[str],
-    environment: dict[str, str],
-    cwd: Path,
-    output: Path,
-    slot: int,
-    patience: float | None,
-    preload: Sequence[str],
+    job: Job, words: Sequence[str], environment: dict[str, str], cwd: Path, output: int
 ) -> Server | None:
     """The started run, or None if it has to start cold."""
     python = _interpreter(words, environment, cwd)
@@ -110,22 +107,23 @@ def start(
     shared = {name: value for name, value in environment.items() if name != "PYTEST_CURRENT_TEST"}
     shared[VARIABLE] = NO_RUN
     seed = environment.get("PYTHONHASHSEED", "random")
-    seed = hash_seed(slot % 2) if seed == "random" else seed
-    program = [python, "-c", _SERVE, *preload]
+    seed = hash_seed(job.slot % 2) if seed == "random" else seed
+    program = [python, "-c", _SERVE, *job.preload]
     server = _take(program, shared | {"PYTHONHASHSEED": seed}, cwd)
     if seed == hash_seed(0):
         # The next run will want the other one, and it can load in the meantime.
         _take(program, shared | {"PYTHONHASHSEED": hash_seed(1)}, cwd).release()
-    request = {"words": words, "environment": environment, "cwd": str(cwd), "output": str(output)}
+    pipe = f"/proc/{os.getpid()}/fd/{output}"
+    request = {"words": words, "environment": environment, "cwd": str(cwd), "output": pipe}
     try:
-        if server.fork(request, patience):
+        if server.fork(request, job.timeout):
             return server
     except BaseException:
         server.close()
         raise
     server.close()
-    if preload:
-        log.warning("starting cold, since %s cannot be preloaded", " or ".join(preload))
+    if job.preload:
+        log.warning("starting cold, since %s cannot be preloaded", " or ".join(job.preload))
     return None
 
 

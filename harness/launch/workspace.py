@@ -1,6 +1,5 @@
 """The folders of this process's runs: temporary, unless the user asked to keep them."""
 
-import atexit
 import contextlib
 import os
 import re
@@ -12,6 +11,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ..errors import UsageError
+from . import janitor
+from .removal import remove as remove
 
 # Each costs a tick of the file system's clock, and only the newest matter.
 _ORDERED = 64
@@ -67,16 +68,6 @@ def copy_folder(source: Path, target: Path) -> None:
         latest = path.lstat().st_ctime_ns
 
 
-def remove(folder: Path) -> None:
-    # A script may have left read-only folders.
-    for parent, names, _ in os.walk(folder):
-        for path in (Path(parent, name) for name in names):
-            if not path.is_symlink():
-                with contextlib.suppress(OSError):
-                    path.chmod(stat.S_IRWXU)
-    shutil.rmtree(folder, ignore_errors=True)
-
-
 def _copy_file(source: str, target: str) -> None:
     # Not sockets or pipes. And another thread of the paused script may have removed the file.
     with contextlib.suppress(FileNotFoundError):
@@ -88,10 +79,5 @@ def _temporary_root() -> Path:
     global _temporary
     if _temporary is None:
         _temporary = Path(tempfile.mkdtemp(prefix="harness-")).resolve()
-        atexit.register(_remove_own, _temporary, os.getpid())
+        janitor.remove_at_exit(_temporary)
     return _temporary
-
-
-def _remove_own(folder: Path, owner: int) -> None:
-    if os.getpid() == owner:
-        remove(folder)

@@ -26,7 +26,8 @@ def report_fault(doing: str) -> None:
     if not recording and folder.root == Path():
         raise RuntimeError(text)
     recording = False
-    print(f"training-harness: {text}", file=sys.stderr)
+    with contextlib.suppress(OSError, ValueError):
+        print(f"training-harness: {text}", file=sys.stderr)
     # On a full disk the empty file still gets made, and that is enough.
     with contextlib.suppress(OSError):
         folder.report_fault(text)

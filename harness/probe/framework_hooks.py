@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import Any
 
+from ..masking import masked
 from .patching import wrap
 
 Original = Callable[..., Any]
@@ -54,7 +55,7 @@ def _run_loop(original: Original, *args: Any, **kwargs: Any) -> Any:
         return original(*args, **kwargs)
     except Exception as error:
         # The script may swallow it and exit with status 0.
-        details = {"error": repr(error)[:300]}
+        details = {"error": masked(repr(error)[:1000])[:300]}
         _event("error", lambda: details)
         raise
 

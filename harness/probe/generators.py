@@ -17,9 +17,9 @@ _IGNORED_MAKERS = {"torch", "ray", "tempfile", "multiprocessing", "sympy", "netw
 _MOST = 64
 _HEADER = object.__basicsize__
 # What ctypes.string_at does, without the audit event that would wake every audit hook.
-_read: Callable[[int, int], bytes] = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize_t)(
-    ("PyBytes_FromStringAndSize", ctypes.pythonapi)
-)
+_read: Callable[[int, int], bytes] = ctypes.PYFUNCTYPE(
+    ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize_t
+)(("PyBytes_FromStringAndSize", ctypes.pythonapi))
 
 
 class Private(NamedTuple):

@@ -1,10 +1,12 @@
 """Watches changes to files: spares the user's checkpoints, and waits at each stage of a save."""
 
+import contextlib
 import itertools
 import os
 import sys
 import threading
 from collections.abc import Iterator
+from types import FrameType
 from typing import Any
 
 from . import current, interrupts, sites
@@ -64,6 +66,19 @@ def _audit(event: str, args: tuple[Any, ...]) -> None:
         _changes("remove", args[0])
     elif event == "os.truncate":
         _changes("write", args[0])
+    elif event == "tempfile.mkdtemp":
+        _note_temporary(os.path.abspath(os.fsdecode(args[0])), sys._getframe(2))
+
+
+def _note_temporary(path: str, maker: FrameType) -> None:
+    """Only folders that would be removed as the script ends: a kill leaves them behind."""
+    name = maker.f_globals.get("__name__"), maker.f_code.co_qualname
+    is_fleeting = name == ("multiprocessing.util", "get_temp_dir") or (
+        name == ("tempfile", "TemporaryDirectory.__init__") and maker.f_locals.get("delete", True)
+    )
+    if is_fleeting and not path.startswith(current.plan.directory + os.sep):
+        with contextlib.suppress(OSError):
+            current.folder.post("temporary", [path])
 
 
 def _changes(action: str, path: Any) -> None:

@@ -45,8 +45,10 @@ class Scenario:
         )
 
     def _warm(self, module: str) -> dict[str, Any]:
-        # Forked ranks have not been tried on a GPU.
-        return {"preload": [module]} if self.device == "cpu" else {"cold": True}
+        if self.device != "cpu":
+            return {"cold": True}  # Forked ranks have not been tried on a GPU.
+        # As the scripts set it for their ranks, which could not be forked with another value.
+        return {"preload": [module], "env": {"OMP_NUM_THREADS": "1"}}
 
     @property
     def _mnist(self) -> dict[str, Any]:

@@ -19,6 +19,8 @@ _PRIVATE_RAY = {
     "RAY_enable_metrics_collection": "0",
     # Other programs that fill the machine's memory must not cause a restart.
     "RAY_memory_monitor_refresh_ms": "0",
+    # Nor must they starve the workers, which by default give way to everything else.
+    "RAY_worker_niceness": "0",
 }
 TRAINING = {
     "OMP_NUM_THREADS": "1",

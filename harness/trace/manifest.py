@@ -5,12 +5,13 @@ import os
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from types import UnionType
 from typing import Literal
 
 from ..errors import TraceError
 from .frames import FORMAT, check_format
 
-Ending = Literal["running", "exited", "crashed", "stopped", "timed out", "stalled"]
+Ending = Literal["running", "exited", "crashed", "stopped", "timed out", "stalled", "hung"]
 
 # Traces get shared, so only variables that bear on the numbers are recorded.
 _VARIABLES = (
@@ -27,6 +28,13 @@ _VARIABLES = (
     "PYTHONHASHSEED",
     "TORCHDYNAMO_DISABLE",
 )
+_TYPES: dict[str, type | UnionType] = {
+    **dict.fromkeys(["cwd", "platform", "ending"], str),
+    **dict.fromkeys(["variables", "sizes"], dict),
+    **dict.fromkeys(["started", "seconds"], int | float),
+    "command": list,
+    "exit_status": int | None,
+}
 
 
 def listed_variables(environment: Mapping[str, str] = os.environ) -> dict[str, str]:
@@ -44,6 +52,8 @@ class Manifest:
     #: "crashed" and "stopped" are the launcher's own doing. Any other death is "exited".
     ending: Ending = "running"
     exit_status: int | None = None
+    #: Of the trace files as the run left them. A copy may be cut off just between two frames.
+    sizes: dict[str, int] = field(default_factory=dict)
 
     def write(self, folder: Path) -> None:
         draft = folder / "manifest.tmp"
@@ -56,10 +66,13 @@ class Manifest:
         try:
             fields = json.loads(path.read_bytes())
             check_format(fields.pop("format"), path)
-            return cls(**fields)
+            manifest = cls(**fields)
+            if wrong := [name for name in fields if not isinstance(fields[name], _TYPES[name])]:
+                raise ValueError(f"{wrong[0]} is of the wrong type")
+            return manifest
         except FileNotFoundError:
             raise TraceError(
                 f"{folder} holds no manifest.json. Name the folder of one run's trace."
             ) from None
-        except (OSError, ValueError, TypeError, KeyError, AttributeError) as error:
+        except (OSError, ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
             raise TraceError(f"{path} cannot be read ({error}). Record the run again.") from None

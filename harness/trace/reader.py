@@ -78,11 +78,14 @@ class Trace:
         self.manifest = Manifest.read(folder)
         #: What went wrong inside the probe, one text for each process.
         self.faults = [path.read_text(errors="replace") for path in sorted(folder.glob("*.fault"))]
-        #: Files that end in the middle of a record, or in a damaged one.
+        #: Files that are missing or have lost their end, or that end in a damaged record.
         self.cut_off: list[Path] = []
         self._sections: list[TrainingTrace] = []
         for path in sorted(folder.glob(f"*{SUFFIX}")):
             self._scan(path)
+        self.cut_off += [
+            folder / name for name in self.manifest.sizes if not (folder / name).exists()
+        ]
         self.trainings = _number_attempts([each for each in self._sections if each.last_step])
 
     @property
@@ -133,7 +136,7 @@ class Trace:
                     section.event_starts.setdefault(record["kind"], array("Q")).append(start)
                     if record["kind"] == "error":
                         section.error = record["details"]["error"]
-        if end != path.stat().st_size:
+        if end != path.stat().st_size or end != self.manifest.sizes.get(path.name, end):
             self.cut_off.append(path)
 
     def __repr__(self) -> str:

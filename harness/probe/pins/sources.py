@@ -17,7 +17,10 @@ _CARRIERS = {"os", "random", "secrets", "uuid"}
 def variant(cause: str, where: str | None) -> int:
     source = f"{cause} at {where}"
     if not uses[source]:
-        current.folder.post("sources", [cause, where])
+        try:
+            current.folder.post("sources", [cause, where])
+        except OSError:
+            current.report_fault("recording stopped")
     uses[source] += 1
     return current.plan.pins.get(source, current.plan.pins[cause])
 

@@ -13,12 +13,14 @@ from typing import Any
 _CREDENTIALS = struct.Struct("3i")
 _LONGEST_REQUEST = 1 << 20
 _MOST_FILES = 253
+# Python and torch read these as they load, so a fork cannot take on other values.
+_READ_EARLY = ("PYTHON", "OMP_", "MKL_", "ATEN_", "DNNL_", "ONEDNN_")
 
 
 class Nursery:
     def __init__(self, environment: Mapping[str, str]) -> None:
         self.address = f"training-harness-{os.urandom(8).hex()}"
-        self._settings = _python_settings(environment)
+        self._settings = _early_settings(environment)
         self._listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         self._listener.bind(f"\0{self.address}")
         self._listener.listen(64)
@@ -53,7 +55,7 @@ class Nursery:
             if _CREDENTIALS.unpack(peer)[1] == os.getuid():
                 text, files, _, _ = socket.recv_fds(line, _LONGEST_REQUEST, _MOST_FILES)
                 request: dict[str, Any] = json.loads(text)
-                is_alike = _python_settings(request["environment"]) == self._settings
+                is_alike = _early_settings(request["environment"]) == self._settings
                 if is_alike and request["python"] == sys.executable:
                     if not (fork := os.fork()):
                         line.close()
@@ -76,6 +78,5 @@ class Nursery:
                 line.send(b"%d" % os.waitstatus_to_exitcode(status))
 
 
-def _python_settings(environment: Mapping[str, str]) -> dict[str, str]:
-    """An interpreter reads these as it starts, so a fork cannot take on others."""
-    return {name: value for name, value in environment.items() if name.startswith("PYTHON")}
+def _early_settings(environment: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in environment.items() if name.startswith(_READ_EARLY)}

@@ -55,6 +55,11 @@ def _preload(names: list[str]) -> None:
         importlib.import_module(name)
     if not was_set:
         del os.environ[switch]
+    # Older versions of torch make this folder as they load, and a server that is killed leaves it.
+    if folder := getattr(
+        sys.modules.get("torch.distributed.nn.jit.instantiator"), "_TEMP_DIR", None
+    ):
+        folder.cleanup()
     gc.freeze()
     gc.enable()
 

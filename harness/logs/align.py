@@ -79,12 +79,34 @@ def split_habitual_doubles(logs: Sequence[Log]) -> None:
             continue
         if not _is_habit(doubled):
             continue
+        _undo_races(holders, name)
         for log in holders:
             series = log.series[name]
             turn = _turns(series.steps)
             order = np.argsort(turn, kind="stable")
             for index, rows in enumerate(np.split(order, np.cumsum(np.bincount(turn))[:-1])):
                 log.series[f"{name} ({index + 1})" if index else name] = series[rows]
+
+
+def _undo_races(logs: Sequence[Log], name: str) -> None:
+    """Ranks that do not name themselves write a step's values in any order."""
+    written = [log.series[name] for log in logs]
+    by_size = [
+        each[np.lexsort((each.values, np.cumsum(_turns(each.steps) == 0)))] for each in written
+    ]
+    if _agreeing_openers(by_size) > _agreeing_openers(written):
+        for log, series in zip(logs, by_size, strict=True):
+            log.series[name] = series
+        logs[-1].notes.append(
+            f"a step's values of {names.listed([name])} come in another order, and count by size"
+        )
+
+
+def _agreeing_openers(each: Sequence[Series]) -> int:
+    """At how many steps the value that comes first is the same."""
+    openers = [series[_turns(series.steps) == 0] for series in each]
+    first, second = paired(*openers) if len(openers) == 2 else repeats(*openers)
+    return int((first.values == second.values).sum())
 
 
 def _doubled_steps(series: Series) -> Ints:

@@ -146,6 +146,8 @@ def _notes_of(comparison: Comparison, side: int) -> list[str]:
             else ""
         )
         found.append(f"{log.label} goes back from step {reached} to step {resumed}{anew}{more}")
+    if blank := _blank_at_start(comparison, side):
+        found.append(f"{log.label} has no {listed(blank)} at its first step, unlike the other log")
     steps, own = _own_steps(comparison, side), []
     if len(steps):
         turns = np.diff(np.searchsorted(comparison.spans[-1 - side], steps)).nonzero()[0] + 1
@@ -158,6 +160,18 @@ def _notes_of(comparison: Comparison, side: int) -> list[str]:
     if own:
         found.append(f"only {log.label} has {', and '.join(own)}")
     return found
+
+
+def _blank_at_start(comparison: Comparison, side: int) -> list[str]:
+    """No fault, since a restart may begin with an evaluation. But a NaN may be written as null."""
+    log, other = comparison.logs[side], comparison.logs[-1 - side]
+    start = comparison.spans[side][0]
+    late = (pair.name for pair in comparison.stepped if pair.steps[0] > start)
+    return [
+        name
+        for name in late
+        if start in other.series[name].steps and start not in log.series[name].steps
+    ]
 
 
 def _own_steps(comparison: Comparison, side: int) -> Ints:

@@ -26,7 +26,7 @@ def _words(alternatives: str) -> Kind:
 
 METRIC = _words(
     r"[a-z]*loss(es)?|acc|accuracy|err|error|ppl|perplexity|nll|mse|mae|rmse|auc|f1|bleu|ssim"
-    r"|psnr|iou|precision|recall|reward|score|norm"
+    r"|psnr|iou|precision|recall|reward|score|norm|map|dice|fid|wer|cer|rouge[a-z]*"
 )
 LOSS = _words(r"[a-z]*loss|nll|mse")
 RATE = _words(r"lrs?|learning ?rate")
@@ -49,7 +49,7 @@ _MEASUREMENTS = {
     "time": _words(
         r"[a-z]*time|times|timing|timer|timestamp|ts|date|wall|clock|elapsed|eta|dt"
         r"|duration|took|remaining|latency|ms|secs?|seconds?|minutes|hours|created"
-        r"|^(data|t)( #\d+)?$|\((s|min|h)\)| s$"
+        r"|(^|(?<=/))(data|t)$|\((s|min|h)\)| s$"
     ),
 }
 _BOOKKEEPING = _words(
@@ -89,7 +89,7 @@ def is_counter(name: str) -> bool:
 
 def why_set_aside(name: str, others: Iterable[str]) -> str | None:
     """Why two equal trainings may differ in this series."""
-    name = name.removesuffix(" by epoch")
+    name = re.sub(r"( #\d+)?( by epoch)?( \(\d+\))?$", "", name)
     if suggests(_BOOKKEEPING, name):
         return "bookkeeping"
     # Hugging Face's closing summary counts only the steps since the last restart.
@@ -97,7 +97,11 @@ def why_set_aside(name: str, others: Iterable[str]) -> str | None:
         return "bookkeeping"
     kind = next((kind for kind, words in _MEASUREMENTS.items() if suggests(words, name)), None)
     # "memory_loss" is a loss, and "loss_time" a time.
-    if kind and suggests(METRIC, name) and not re.search(r"(time|\))$", _spelled_out(name)):
+    if (
+        kind
+        and suggests(METRIC, name)
+        and not re.search(r"(time|timestamp|\))$", _spelled_out(name))
+    ):
         return None
     return kind
 

@@ -32,7 +32,7 @@ def parse(line: str) -> Bar | None:
     description = _GAUGE.sub("", line[: meter.start()])
     phrase = phrases.parse(f"{description}, {postfix}" if closed else "")
     # The 0 of "Validation DataLoader 0" is no value.
-    if not postfix and not any(names.is_measure(name) for name, _ in phrase.values):
+    if phrase.announces or not (postfix or any(names.is_measure(n) for n, _ in phrase.values)):
         phrase = phrase._replace(values=[])
     return Bar(int(meter[1]), int(meter[2] or 0), "?" in meter[0], phrase, rest)
 

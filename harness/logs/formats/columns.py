@@ -74,6 +74,10 @@ def _must_be_numbers(name: str, column: cells.Cells, strange: Ints) -> bool:
 
 def _by_name(header: list[str], table: pa.Table) -> dict[str, cells.Cells]:
     columns = {}
+    # A chart's export from Weights & Biases has the run's name before each series.
+    runs = {name.rpartition(" - ")[0] for name in header if name.endswith("__MIN")}
+    if len(runs) == 1:
+        header = [name.removeprefix(f"{min(runs)} - ") for name in header]
     for index, (name, column) in enumerate(zip(header, table.columns, strict=True)):
         # pandas writes its row numbers under no name.
         name = name or ("index" if index == 0 else f"column {index + 1}")

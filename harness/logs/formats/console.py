@@ -1,5 +1,6 @@
 """Console text, such as "step 10: loss 2.31, lr=3e-4" and Ignite's "2 | 939: total:14.4430"."""
 
+import re
 from collections.abc import Iterable
 
 from .. import names
@@ -8,6 +9,7 @@ from . import bars, phrases
 from .text import TORN, displayed_lines
 
 _COUNTED_BY_BAR = "steps are those that the progress bar counted, and it shows only some"
+_KERAS_BAR = re.compile(r" *+(\d++)/(\d++) (?:\[[=>.]++\]|━++|(?=- \d++m?s ))")
 
 
 def read(text: str) -> Log | None:
@@ -20,6 +22,9 @@ def read_lines(lines: Iterable[tuple[int, str]]) -> Log | None:
         if bar := bars.parse(line):
             reader.take_bar(bar, number)
             line = bar.rest
+        elif reader.epoch != NO_EPOCH and (keras := _KERAS_BAR.match(line)):
+            # The clock chooses the drawings before the last, which has the epoch's values.
+            line = line[keras.end() :] if keras[1] == keras[2] else ""
         if line and not line.isspace():
             reader.take(phrases.parse(line), number)
     log = reader.finish()
@@ -30,6 +35,8 @@ class _Reader:
     def __init__(self) -> None:
         self.log = Log(format="console text", series={})
         self.by_step, self.by_epoch, self.drawings = Collector(), Collector(), bars.Drawings()
+        #: Evaluations by their own count, for a log that has nothing else.
+        self.by_batch = Collector()
         self.step: float | None = None
         self.epoch: float = NO_EPOCH
         #: Whether `step` is from a printed line. If not, it is a bar's count.
@@ -43,7 +50,13 @@ class _Reader:
             self.log.notes.append(TORN.format(line))
         if phrase.epoch is not None:
             self.epoch = phrase.epoch
-        if phrase.step is not None:
+        if phrase.announces:
+            self._leave(phrase, "in a line on saving or loading")
+        elif phrase.step is not None and phrase.evaluates:
+            self.waiting = phrase.values, line
+            for name, value in phrase.values:
+                self.by_batch.add(name, phrase.step, value, line)
+        elif phrase.step is not None:
             if phrase.values:
                 if phrase.epoch is not None:
                     self.by_step.add("epoch", phrase.step, phrase.epoch, line, self.epoch)
@@ -61,6 +74,12 @@ class _Reader:
                 self.by_epoch.add(name, phrase.epoch, value, line)
         elif any(names.suggests(names.METRIC, name) for name, _ in phrase.values):
             self.waiting = phrase.values, line
+        # What comes before the training is its settings.
+        elif self.step is not None or self.epoch != NO_EPOCH:
+            self._leave(phrase, "no step")
+
+    def _leave(self, phrase: phrases.Phrase, why: str) -> None:
+        self.log.unread |= {name: why for name, _ in phrase.values}
 
     def take_bar(self, bar: bars.Bar, line: int) -> None:
         if bar.phrase.epoch is not None:
@@ -102,4 +121,6 @@ class _Reader:
             printed |= drawn
             self.log.notes.append(_COUNTED_BY_BAR)
         self.log.series = with_epoch_series(printed, self.by_epoch.series())
+        if not self.log.series:
+            self.log.series, self.log.unread = self.by_batch.series(), {}
         return self.log

@@ -12,7 +12,12 @@ from typing import NamedTuple
 from .. import names
 from ..log import MAX_STEP, is_step
 
-_CLOCK = r"\d{1,4}[-/.]\d\d?[-/.]\d{2,4}(?:T[\d:.+Z-]++)?|\d++:\d\d(?::\d\d)?(?:[.,]\d++)?(?![\d.])"
+_CLOCK = (
+    r"\d{1,4}[-/.]\d\d?[-/.]\d{2,4}(?:T[\d:.+Z-]++)?|\d++:\d\d(?::\d\d)?(?:[.,]\d++)?(?![\d.])"
+    r"|(?<![^\[])[0-3]\d/[0-3]\d(?= \d\d:\d\d)"
+)
+#: Digits inside a word or a path are no number, but the 0.6 of "0.5/0.6" is.
+_BOUNDARY = r"(?:(?<![\w.@/+-])|(?<=[\d%]/)(?=[-+]?\d++\.\d))"
 _NUMBER = (
     r"[-+]?(?:(?:[1-9]\d{0,2}(?:,\d{3}){1,5}(?!\d)|\d++)(?:\.\d++)?|\.\d++)(?:[eE][-+]?\d++)?"
     r"|[-+]?(?i:nan|inf(?:inity)?)"
@@ -21,7 +26,7 @@ _UNIT = r"(?:[mµun]?s|secs?|seconds?|min|h|[KMGT]i?B)(?:/[a-z]++)?|[A-Za-z]{1,1
 #: In "loss 2.3 tok/s 1200" and "loss 2.3 min loss 2.1", what looks like a unit begins a name.
 _NAME_NOT_UNIT = r"[\w/]++(?:\s*+[:=]|\s++[-+]?[.\d])|(?:s|h|min) \w"
 _SPLIT = re.compile(
-    rf"(?=[-+.\dnNiI])(?<![\w.@/+-])(?:{_CLOCK}|({_NUMBER})(?: ?/ ?(\d++)(?!\.\d))?"
+    rf"(?=[-+.\dnNiI]){_BOUNDARY}(?:{_CLOCK}|({_NUMBER})(?: ?/ ?(\d++)(?!\.\d))?"
     rf"(?:(?: (?!{_NAME_NOT_UNIT}))?({_UNIT})(?![\w/])|[kKMGB])?(?!\w|\.\w))"
 )
 #: The text that stands before a number, then the three groups.
@@ -29,10 +34,12 @@ _STRIDE = 4
 _DATE_OR_TIME, _WHOLE, _FRACTION, _OUT_OF = range(4)
 _WRAPPER = re.compile(r"(tensor|array|np\.float\d+)\(\[?$|\b(grad_fn|dtype)=\S*")
 _DEVICE = re.compile(r"device='\w+:\d+'")
-_NAME = re.compile(r"(?:[^\W\d][\w./@-]* ){0,3}[^\W\d][\w./@-]*(?: ?\([\w/%]+\))?$")
+_NAME = re.compile(r"(?:[^\W\d][\w./@-]* ){0,3}[^\W\d][\w./@-]*(?: ?\([\w/%@-]+\))?$")
 _PHASE = re.compile(
     r"(?i)(?<![a-z])(val|valid|validation|validating|eval|evaluation|test)(?![a-z])"
 )
+#: mmengine's "Epoch(train)" and "Iter(val)".
+_PHASE_AFTER = re.compile(r"\((train|val|test)\)$")
 #: Without a metric beside it, "steps=1000" is a setting and not a count.
 _SETTING = re.compile(r"(?i)\b(steps|epochs|iterations|updates|batch)$")
 _RANK = re.compile(r"(?i)\brank(\d+)")
@@ -49,6 +56,10 @@ class Phrase(NamedTuple):
     values: list[tuple[str, float]]
     #: Two lines in one: the first was cut off, and the second appended.
     torn: bool = False
+    #: Its step counts an evaluation's batches, as in "Test: [10/79]".
+    evaluates: bool = False
+    #: It tells of a save or a restart, which only one of two equal runs may have had.
+    announces: bool = False
 
 
 class _Template(NamedTuple):
@@ -59,6 +70,8 @@ class _Template(NamedTuple):
     rank: int | None = None
     values: tuple[tuple[int, str], ...] = ()
     torn: bool = False
+    evaluates: bool = False
+    announces: bool = False
 
 
 def parse(line: str) -> Phrase:
@@ -74,8 +87,9 @@ def parse(line: str) -> Phrase:
     total = totals[template.step] if template.step is not None else None
     prefix = "" if template.rank is None else f"rank{found[template.rank]:g}/"
     values = [(prefix + name, found[index]) for index, name in template.values]
+    length = int(total) if total and len(total) < 10 else 0
     return Phrase(
-        step, epoch, int(total) if total and len(total) < 10 else 0, values, template.torn
+        step, epoch, length, values, template.torn, template.evaluates, template.announces
     )
 
 
@@ -96,13 +110,14 @@ def _template(
     if not any(names.suggests(names.METRIC, name) for name in named.values()):
         counters = {index: name for index, name in counters.items() if not _SETTING.search(name)}
     step, epoch = _counter(counters, names.STEP_NAMES), _counter(counters, names.EPOCH_NAMES)
-    if step is None:
+    if is_unnamed := step is None:
         step, epoch = _unnamed_step(labels, counters, shape, epoch)
     rank = _counter(counters, ("rank",))
     marker = min((index for index in (step, epoch) if index is not None), default=0)
     opening = " ".join(labels[: max(marker, step or 0) + 1])
     if _ANNOUNCEMENT.search(opening):
-        return _Template()
+        measures = tuple(each for each in named.items() if names.is_measure(each[1]))
+        return _Template(values=measures, announces=True)
     if step is not None and _starts_again(labels, step):
         return _Template(torn=True)
     prefix = f"rank{found[1]}/" if (found := _RANK.search(opening)) else ""
@@ -120,6 +135,8 @@ def _template(
             name = f"{name} ({units[index]})".lstrip()
         # The average in "Loss 0.53 (0.61)", or the second rate in "lr [0.1, 0.01]".
         last = name = name or last
+        if not name and shape[index] == _FRACTION and index > marker:
+            last = name = "value"
         if name:
             seen[name] += 1
             name += f" #{seen[name]}" if seen[name] > 1 else ""
@@ -135,17 +152,28 @@ def _template(
     # "[eval] step 10: loss 2.3" is not the loss of the training.
     if phase and not any(_PHASE.search(name) for _, name in values):
         prefix += f"{phase[1].lower()}/"
-    return _Template(step, epoch, rank, tuple((index, prefix + name) for index, name in values))
+    evaluates = (
+        step is not None
+        and shape[step] == _OUT_OF
+        and bool(_PHASE.search(opening if is_unnamed else named[step].partition("(")[2]))
+    )
+    values = [(index, prefix + name) for index, name in values]
+    return _Template(step, epoch, rank, tuple(values), evaluates=evaluates)
 
 
 def _name(label: str) -> str:
-    label = _WRAPPER.sub("", label[-200:]).rstrip(" \t:=[('\"#")
-    found = _NAME.search(label)
-    return found[0] if found else ""
+    label = _WRAPPER.sub("", label[-200:])
+    bare = label.rstrip(" \t:=[('\"#")
+    if found := _NAME.search(bare):
+        return found[0]
+    # Such as "|g|=" and "D(G(z)):".
+    symbol = re.split(r"[\s,;]", bare)[-1]
+    return symbol if label.rstrip().endswith((":", "=")) and any(map(str.isalpha, symbol)) else ""
 
 
 def _counter(named: dict[int, str], wanted: tuple[str, ...]) -> int | None:
     """The number whose name is one of these, or else ends in one, as "INFO Train step" does."""
+    named = {index: _PHASE_AFTER.sub("", name) for index, name in named.items()}
     whole = {names.key(name): index for index, name in reversed(named.items())}
     ending = {
         names.key(name.rpartition(" ")[2]): index
@@ -161,7 +189,7 @@ def _unnamed_step(
 ) -> tuple[int | None, int | None]:
     """The step and the epoch of "2 | 939:", "[2, 939]", "Epoch 2 [10/938]" and "10/938"."""
     for index, name in named.items():
-        if name and not (index == 0 and _PHASE.fullmatch(name)) and name.lower() != "train":
+        if name and not _PHASE.fullmatch(name) and name.lower() != "train":
             if index == epoch or (epoch is not None and index < epoch):
                 continue
             break
@@ -176,8 +204,19 @@ def _unnamed_step(
             ):
                 return index, index - 1
         if shape[index] == _OUT_OF:
+            # timm's "Train: 2 [10/938]".
+            if epoch is None and between == "[" and named.get(index - 1, "").lower() == "train":
+                return index, index - 1
             paired = epoch is None and labels[index + 1].strip() == "][" and index + 1 in named
             return (index + 1, index) if paired else (index, epoch)
+    # "loss: 2.3 [64/60000]" has its count last.
+    last = len(shape) - 1
+    if (
+        names.suggests(names.LOSS, named.get(last - 1, ""))
+        and shape[last] == _OUT_OF
+        and labels[last].strip() == "["
+    ):
+        return last, epoch
     return None, epoch
 
 

@@ -12,6 +12,7 @@ from ..log import NO_EPOCH, Collector, Cut, Log, Unreadable, is_step, with_epoch
 from .text import TORN, numbered_lines
 
 _OPENS_RECORD = re.compile(r'\s*\{\s*"')
+_DECORATED = re.compile(r"(?:tensor|np\.float\d+)\(([^,)]*+).*\)|(.*)%")
 # Integers of any length, without Python's limit on their digits.
 _decode = json.JSONDecoder(parse_int=float).decode
 
@@ -133,6 +134,9 @@ def _flat(record: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
 def _number(value: float | str) -> float | None:
     with contextlib.suppress(ValueError):
         return float(value)
+    found = _DECORATED.fullmatch(str(value))
+    with contextlib.suppress(ValueError):
+        return float(found[1] or found[2] or "") if found else None
     return None
 
 

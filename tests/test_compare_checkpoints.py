@@ -21,7 +21,7 @@ from safetensors.torch import save_file
 from torch import nn
 
 import harness
-from harness.checkpoints import arrays
+from harness.checkpoints import arrays, entries
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -364,3 +364,77 @@ def test_bad_input_gets_one_line(cli, tmp_path, monkeypatch, arguments, message)
     status, _, output = cli("compare", *arguments.split())
     assert (status, len(output.splitlines())) == (2, 1)
     assert message in output
+
+
+def test_tensors_without_values_are_no_evidence(compare):
+    value = {"w": torch.ones(2), "offloaded": torch.ones(2, device="meta")}
+    verdict = compare(value, value)
+    assert verdict.verdict == "inconclusive"
+    assert "'offloaded' was saved from the meta device" in verdict.summary
+    compare(value, value, ignore=["offloaded"]).require()
+    assert set(differing(compare(value, value | {"offloaded": torch.ones(2)}))) == {"offloaded"}
+
+
+def test_the_arguments_of_a_restart_are_set_aside(compare):
+    def saved(resume, start_epoch, stored=3):
+        args = argparse.Namespace(resume=resume, start_epoch=start_epoch)
+        return {"w": torch.ones(2), "args": args, "start_epoch": stored}
+
+    verdict = compare(saved("", 0), saved("model_1.pth", 2)).require()
+    assert set(verdict.details["set_aside"]) == {"args.resume", "args.start_epoch"}
+    assert set(differing(compare(saved("", 0), saved("", 0, stored=4)))) == {"start_epoch"}
+
+
+def scripted(value, path):
+    torch.jit.save(torch.jit.trace(nn.Linear(2, 2), value["w"]), path)
+
+
+def big_endian(value, path):
+    torch.save(value, little := path.with_suffix(".little"))
+    with zipfile.ZipFile(little) as source, zipfile.ZipFile(path, "w") as target:
+        for name in source.namelist():
+            target.writestr(name, b"big" if name.endswith("/byteorder") else source.read(name))
+
+
+def through_an_extension(value, path):
+    dcp.save(value, checkpoint_id=path)
+    metadata = pickle.loads((path / ".metadata").read_bytes())
+    for place in metadata.storage_data.values():
+        place.transform_descriptors = ["stream.zstd/1"]
+    pickled(metadata, path / ".metadata")
+
+
+def one_index_a_rank(value, path):
+    dcp.save(value, checkpoint_id=path, use_collectives=False)
+
+
+def with_a_class_by_value(value, path):
+    from ray import cloudpickle
+
+    class Local:
+        pass
+
+    path.write_bytes(cloudpickle.dumps(value | {"local": Local()}))
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.parametrize(
+    ("save", "message"),
+    [
+        (scripted, "a TorchScript program"),
+        (big_endian, "a big-endian machine"),
+        (through_an_extension, "the extension stream.zstd"),
+        (one_index_a_rank, "one index for each rank"),
+        (with_a_class_by_value, "stored a class in it by value"),
+    ],
+)
+def test_what_is_refused(compare, save, message):
+    with pytest.raises(harness.UsageError, match=message):
+        compare({"w": torch.ones(2)}, {"w": torch.ones(2)}, save)
+
+
+def test_the_limit_on_entries(compare, monkeypatch):
+    monkeypatch.setattr(entries, "MOST_ENTRIES", 3)
+    compare(dict.fromkeys("abc", 1), dict.fromkeys("abc", 1)).require()
+    with pytest.raises(harness.UsageError, match="more than 3 entries"):
+        compare(dict.fromkeys("abcd", 1), dict.fromkeys("abc", 1))

@@ -9,7 +9,7 @@ from ..errors import NoVerdict, UsageError
 from ..masking import is_secret_name
 from . import names
 from .arrays import Array
-from .entries import EMPTY, Entries
+from .entries import EMPTY, META, Entries
 from .read import read
 from .values import Gap, Tolerance, gap, shown
 
@@ -84,4 +84,10 @@ def _compare(
         rest = [name for name, value in entries.items() if name not in taken and value != EMPTY]
         lone += filter(wanted, rest)
         found.left_out += len(rest) - len(lone)
+    blank = [name for name in found.compared if a[name] == META]
+    if blank and not (found.gaps or found.only_in_a or found.only_in_b):
+        raise NoVerdict(
+            f"{shown(blank[0])} was saved from the meta device, so neither checkpoint has its "
+            "values. Save the real tensors, or leave it out with --ignore"
+        )
     return found

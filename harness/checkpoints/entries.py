@@ -30,6 +30,7 @@ class Text:
 
 
 EMPTY = Text("empty")
+META = Text("a tensor on the meta device")
 
 
 def flatten(value: Any, name: str = "") -> Entries:
@@ -74,6 +75,8 @@ def _leaf(value: Any) -> Any:
     if name := name_of(value):
         return Text(name)
     if isinstance(value, Inert):
+        if value.name == "torch._utils._rebuild_meta_tensor_no_storage":
+            return META
         is_bare = value.state is None and not value.items and not value.elements
         if is_bare and _is_plain_tuple(value.args):
             return Text(f"{value.name}({', '.join(map(repr, value.args))})")

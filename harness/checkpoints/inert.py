@@ -12,6 +12,8 @@ from typing import IO, Any, ClassVar
 _MOVED = {"__builtin__": "builtins", "copy_reg": "copyreg", "pathlib._local": "pathlib"}
 #: torch.save's protocol calls these as Python 2 did.
 _RENAMED = {"long": "int", "unicode": "str", "xrange": "range"}
+#: How cloudpickle and dill begin a class that they store with its code.
+_CLASS_MAKERS = ("_make_skeleton_class", "_create_type")
 
 
 class Inert:
@@ -61,6 +63,8 @@ class _Unpickler(pickle.Unpickler):
         self._persistent = persistent
 
     def find_class(self, module: str, name: str) -> type[Inert]:
+        if name in _CLASS_MAKERS:
+            raise ValueError("dill or cloudpickle stored a class in it by value")
         name = _RENAMED.get(name, name) if module == "__builtin__" else name
         module = _MOVED.get(module, module).replace("numpy.core.", "numpy._core.")
         return _stand_in(f"{module}.{name}")

@@ -11,9 +11,10 @@ from .arrays import Array
 _WRAPPERS = re.compile(
     r"(?<![^./])(?:module|_orig_mod|_fsdp_wrapped_module|_checkpoint_wrapped_module)\."
 )
-#: Where and when a run took place, as Lightning, Hugging Face and many scripts store it.
+#: Where and when a run took place or resumed, as Lightning, Hugging Face and many scripts store it.
 _INCIDENTAL = re.compile(
     r"(?:^|[./])(?:dirpath|(?:best|kth_best|last)_model_path|run_name"
+    r"|resume(?:_from(?:_checkpoint)?)?|(?<=args\.)start_epoch"
     r"|(?:out|output|log|logging|save|checkpoint|ckpt)_?dir"
     r"|timestamp|date|saved_at|wall_time|elapsed(?:_time)?|time_elapsed(?:\.\w+)?)$"
 )

@@ -34,6 +34,11 @@ def read(path: Path, scratch: Path) -> Contents:
     if not path.is_dir():
         return Contents(_read_file(path, scratch))
     if is_unfinished(path):
+        if any(path.glob(f"__*{DISTRIBUTED_INDEX}")):
+            raise UsageError(
+                f"{path} has one index for each rank, which is not read. Save it with "
+                "use_collectives=True."
+            )
         raise UsageError(
             f"{path} has no {DISTRIBUTED_INDEX}, which a distributed save writes last. Name a "
             "checkpoint that was finished, and copy its hidden files too."

@@ -3,7 +3,8 @@
 import argparse
 import importlib
 
-PARTS = ("probe", "checks", "start_up", "long_trace", "logs", "pages", "suites")
+#: "checkpoints" is first, since a child's peak memory counts what this process held at the fork.
+PARTS = ("checkpoints", "probe", "checks", "start_up", "long_trace", "logs", "pages", "suites")
 
 
 def main() -> None:

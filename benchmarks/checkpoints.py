@@ -1,14 +1,14 @@
-"""Times `harness compare` on two large checkpoints, against loading both with torch.
+"""Times `harness compare` on two large checkpoints, against loading both with torch."""
 
-python benchmarks/checkpoints.py [MEGABYTES]
-"""
-
+import argparse
 import os
 import subprocess
 import sys
 import tempfile
-from pathlib import Path
 
+from .rows import show, show_ratio
+
+MEGABYTES = 512
 WRITE = """
 import sys, torch
 weights = {f"layer {n}": torch.randn(4096, 4096) for n in range(max(1, int(sys.argv[1]) // 64))}
@@ -23,7 +23,7 @@ print([float((a[name] - b[name]).norm()) for name in a if not torch.equal(a[name
 """
 
 
-def measure(folder: str, status: int, *arguments: str) -> tuple[float, int]:
+def cost(folder: str, status: int, *arguments: str) -> tuple[float, int]:
     """Seconds of CPU time, which the disk does not sway, and the most megabytes held."""
     process = subprocess.Popen([sys.executable, *arguments], cwd=folder, stdout=subprocess.DEVNULL)
     _, ending, usage = os.wait4(process.pid, 0)
@@ -35,18 +35,12 @@ def measure(folder: str, status: int, *arguments: str) -> tuple[float, int]:
     )
 
 
-def main(megabytes: str = "512") -> None:
+def measure(args: argparse.Namespace) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        measure(folder, 0, "-c", WRITE, megabytes)
-        print(f"two checkpoints of {Path(folder, 'a.pt').stat().st_size >> 20} MB")
+        cost(folder, 0, "-c", WRITE, str(MEGABYTES))
         for status, name in enumerate(("equal.pt", "other.pt")):
-            ours = measure(folder, status, "-m", "harness", "compare", "a.pt", name)
-            theirs = measure(folder, 0, "-c", LOAD, "a.pt", name)
-            print(
-                f"{name}: {ours[0]:.1f} s, {ours[0] / theirs[0]:.2f}x torch's; "
-                f"{ours[1]} MB against {theirs[1]} MB"
-            )
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])
+            ours = cost(folder, status, "-m", "harness", "compare", "a.pt", name)
+            theirs = cost(folder, 0, "-c", LOAD, "a.pt", name)
+            pair = f"two {'differing' if status else 'equal'} checkpoints of {MEGABYTES} MB"
+            show_ratio(pair, ours[0], theirs[0], None)
+            show("  memory at the peak", f"{ours[1]} MB", f"{theirs[1]} MB")

@@ -1,7 +1,4 @@
-"""Measures comparing two logs: CSV against pandas' loading, and how each format's time grows.
-
-python benchmarks/logs.py [--rows 1000000] [--steps 4000] [--rounds 2]
-"""
+"""Measures comparing two logs: CSV against pandas' loading, and how each format's time grows."""
 
 import argparse
 import gzip
@@ -21,6 +18,10 @@ from tensorboardX.summary import scalar
 
 from harness.checks.logs import compare_logs
 
+from .rows import duration, show, show_ratio
+
+ROWS = 1_000_000
+STEPS = 4000
 GROWTH = 8
 PATTERN = r"T(?P<step>\d+) L(?P<loss>\S+)"
 # The child's own peak: getrusage() would count what it shared with this process at the fork.
@@ -100,15 +101,13 @@ def against_pandas(rows: int, rounds: int, folder: Path) -> None:
         for _ in range(rounds)
     ]
     loading, ours = map(min, zip(*times, strict=True))
-    print(f"Two CSV logs of {rows:,} rows, {paths[0].stat().st_size / 1e6:.0f} MB each")
-    print(f"  time    {ours:.2f} s, pandas {loading:.2f} s: {ours / loading:.2f}x (target 3x)")
+    show_ratio(f"two CSV logs of {rows:,} rows, by pandas", ours, loading, 3)
     if sys.platform == "linux":
         peak = int(subprocess.check_output([sys.executable, "-c", PEAK, *paths])) * 1024
-        print(f"  memory  {peak / 1e9:.2f} GB at the peak (target 1 GB)")
+        show("  memory at the peak", f"{peak / 1e9:.2f} GB", "", "< 1 GB", peak < 1e9)
 
 
 def growth(steps: int, rounds: int, folder: Path) -> None:
-    print(f"Time for {GROWTH} times the steps (linear is {GROWTH}x, quadratic {GROWTH**2}x)")
     for format in WRITERS:
         pattern = PATTERN if format == "--pattern" else None
         # Tables are read so quickly that a small one would show only the fixed cost.
@@ -116,23 +115,14 @@ def growth(steps: int, rounds: int, folder: Path) -> None:
         sizes = [(write_pair(format, size, folder), size) for size in (least, GROWTH * least)]
         times = [[comparing(*each, pattern) for each in sizes] for _ in range(rounds)]
         small, large = map(min, zip(*times, strict=True))
-        print(
-            f"  {format:19} {least:7,} steps {small:6.3f} s, then {large:6.3f} s: {large / small:4.1f}x"
-        )
+        figure = f"{large / small:.1f}x, {duration(large)}"
+        reference = f"{duration(small)} for {least:,} steps"
+        # Twice what is linear, for noise, is still a quarter of what is quadratic.
+        holds = large <= 2 * GROWTH * small
+        show(f"{format}, {GROWTH} times the steps", figure, reference, f"<= {2 * GROWTH}x", holds)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=1_000_000, help="0 leaves that measure out")
-    parser.add_argument("--steps", type=int, default=4000, help="0 leaves that measure out")
-    parser.add_argument("--rounds", type=int, default=2)
-    args = parser.parse_args()
+def measure(args: argparse.Namespace) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        if args.rows:
-            against_pandas(args.rows, args.rounds, Path(folder))
-        if args.steps:
-            growth(args.steps, args.rounds, Path(folder))
-
-
-if __name__ == "__main__":
-    main()
+        against_pandas(ROWS, args.rounds, Path(folder))
+        growth(STEPS, args.rounds, Path(folder))

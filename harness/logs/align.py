@@ -116,7 +116,7 @@ def _doubled_steps(series: Series) -> Ints:
 def _is_habit(doubled: list[Ints]) -> bool:
     """Else the double is a restart that repeats a single step."""
     if len(doubled) == 2:
-        return len(np.intersect1d(*doubled)) > 0
+        return len(np.intersect1d(doubled[0], doubled[1])) > 0
     return len(doubled[0]) >= 3
 
 
@@ -136,7 +136,7 @@ def distinct(steps: Ints) -> Ints:
     if _rises(steps):
         return steps
     steps = np.sort(steps, kind="stable")
-    return steps[np.concatenate([[True], steps[1:] != steps[:-1]])]
+    return np.asarray(steps[np.concatenate([[True], steps[1:] != steps[:-1]])])
 
 
 def all_steps(each: Sequence[Ints]) -> Ints:

@@ -180,7 +180,7 @@ def _refuse_unmarked_epochs(comparison: Comparison) -> None:
     pair = comparison.earliest[0]
     steps = [log.series[pair.name].steps for log in comparison.logs]
     # Logs with the very same steps were compared line by line, which needs no epochs.
-    if len(steps) == 2 and np.array_equal(*steps):
+    if len(steps) == 2 and np.array_equal(steps[0], steps[1]):
         return
     for log, restarts, span in zip(
         comparison.logs, comparison.restarts, comparison.spans, strict=True

@@ -67,7 +67,8 @@ def lack_in_repeat(log: Log, name: str, *, may_stop: bool) -> Lack | None:
     falls = np.flatnonzero(series.steps[1:] <= series.steps[:-1]) + 1
     passes = [series[start:end] for start, end in pairwise([0, *falls, len(series)])]
     for before, after in pairwise(passes):
-        found = lack(*(replace(log, series={name: each}) for each in (after, before)), [name])
+        earlier, later = (replace(log, series={name: each}) for each in (before, after))
+        found = lack(later, earlier, [name])
         # Any restart but the last may have crashed in its turn.
         if found and not (found.at_end and (may_stop or after is not passes[-1])):
             return replace(found, log=log, in_repeat=True)
@@ -98,7 +99,7 @@ def _missing(own: Series, other: Series, start: int) -> Ints:
     interval = _interval(steps)
     if own.sampled:
         # Where a quick bar was last drawn is chance.
-        return absent[absent > steps[-1] + 3 * max(0, interval - 1)]
+        return np.asarray(absent[absent > steps[-1] + 3 * max(0, interval - 1)])
     after = np.searchsorted(steps, absent)
     before, following = steps[np.maximum(after - 1, 0)], steps[np.minimum(after, len(steps) - 1)]
     as_frequent = interval <= _interval(others)

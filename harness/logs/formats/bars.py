@@ -15,7 +15,7 @@ _GAUGE = re.compile(r"(?<!\d)\d{1,3}%\|[^|]*+\| *+$")
 
 
 class Bar(NamedTuple):
-    count: int
+    done: int
     total: int
     #: Its first drawing, which knows no speed yet.
     opens: bool
@@ -57,12 +57,12 @@ class Drawings:
         if not self._drawings:
             if phrase.values:
                 # The loop sets a step's values first, and the bar counts the step after that.
-                self._values_lead = phrase.step is None and bar.count == self._opening
+                self._values_lead = phrase.step is None and bar.done == self._opening
             elif bar.opens:
-                self._opening = bar.count
+                self._opening = bar.done
         # A bar that is reset for the next epoch still shows the last one's values.
-        if phrase.values and (bar.count or self._values_lead or phrase.step is not None):
-            step = bar.count if phrase.step is None else phrase.step
+        if phrase.values and (bar.done or self._values_lead or phrase.step is not None):
+            step = bar.done if phrase.step is None else phrase.step
             self._drawings.append(_Drawing(epoch, step, line, phrase.values))
 
     def series(self) -> dict[str, Series]:

@@ -89,10 +89,10 @@ class _Reader:
         if not self.prints_steps and bar.total >= self.log.epoch_length:
             self.log.epoch_length = bar.total
             # tqdm.write() draws the bar again after the line, with the count up to date.
-            if self.step is None or bar.count >= self.step:
-                self.step = bar.count
+            if self.step is None or bar.done >= self.step:
+                self.step = bar.done
             self._settle()
-            self.step = bar.count
+            self.step = bar.done
 
     def _counts_by_bar(self) -> bool:
         return self.step is not None and not self.prints_steps

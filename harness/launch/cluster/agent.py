@@ -107,8 +107,12 @@ def make_directory(directory: Path, mark: Path) -> bool:
             ) from None
         _made[directory] = top
         for path in (directory, mark):
-            print(json.dumps([str(path), str(top)]), file=_janitor.stdin, flush=True)
+            _remove_at_the_end(path, top)
     return True
+
+
+def _remove_at_the_end(path: Path, top: Path) -> None:
+    print(json.dumps([str(path), str(top)]), file=_janitor.stdin, flush=True)
 
 
 def start(root: Path, job: Job, python: str, code: Path) -> None:
@@ -158,8 +162,12 @@ def leave(root: Path, directory: Path, mark: Path) -> None:
             RunFolder(root).arrive("stop", 1)
         host.join(0.2)
     _replicas.pop(root, None)
+    # The folders that a script would have removed, had it not been killed.
+    temporary = [Path(path) for (path,) in RunFolder(root).posted("temporary")]
     workspace.remove(root.parent)
     with _lock:
+        for path in filter(Path.exists, temporary):
+            _remove_at_the_end(path, path)
         if directory in _made:
             mark.unlink(missing_ok=True)
             janitor.remove(directory, _made[directory])

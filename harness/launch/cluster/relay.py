@@ -2,13 +2,14 @@
 
 import contextlib
 import sys
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from multiprocessing.connection import Connection
 from pathlib import Path
 
 from ray.experimental import internal_kv
 
 from ...probe.ray_hooks import DRIVERS, SHARING
+from ...trace.frames import SUFFIX
 from ...trace.manifest import Manifest
 from ...trace.plan import RunFolder
 from .. import workspace
@@ -164,8 +165,12 @@ class Relay:
         while any(report.is_behind for report in self._exchange()):
             pass
         self._pull_directory()
-        manifest = self._staging.manifest(self._host)
-        manifest.write(self._here.folder.trace)
+        manifest, trace = self._staging.manifest(self._host), self._here.folder.trace
+        if manifest.ending != "running":
+            # The host knows of its own files only.
+            sizes = {path.name: path.stat().st_size for path in sorted(trace.glob(f"*{SUFFIX}"))}
+            manifest = replace(manifest, sizes=sizes)
+        manifest.write(trace)
         return manifest
 
     def _pull_directory(self) -> None:

@@ -54,13 +54,13 @@ def crashes_in_saves(rounds: int) -> None:
         rows.show(title, rows.duration(ours), "pip install ckpt-chaos==0.1.8")
         return
     with tempfile.TemporaryDirectory() as folder:
-        command = [rival, "run", "--", *training("last.py --fixed", "{out}")]
+        command = [rival, "run", "--result-file={out}/last.pt", "--", *training("last.py --fixed", "{out}")]
         shutil.copy(FAULTS / "last.py", folder)
         start = time.perf_counter()
         report = subprocess.check_output(command, cwd=folder, text=True)
         seconds = time.perf_counter() - start
-    points = sum(map(int, re.findall(r"'?PASS'?: (\d+)", report))) or report.count("PASS")
-    theirs = seconds / points
+    (points,) = re.findall(r"(\d+) crash points \(", report)
+    theirs = seconds / int(points)
     figure, reference = f"{theirs / ours:.1f}x faster, {rows.duration(ours)}", rows.duration(theirs)
     rows.show(title, figure, f"ckpt-chaos {reference} ({points})", ">= 10x", theirs >= 10 * ours)
 

@@ -114,6 +114,7 @@ CHANGES = {
     "model": lambda s: CHANGES["kink"](s) | {"loss": s.loss * 1.001},
     "scale": lambda s: scaled(s, "gradients", 1.001),
     "update": lambda s: scaled(s, "weights", 1, 1.001),
+    "magnified": lambda s: scaled(s, "weights", 1, 1 + 8e-5),
     "rate": lambda s: {"settings": s.settings | {"lr": "0.05"}},
     "new option": lambda s: {"settings": s.settings | {"novel": "1"}},
 }
@@ -138,6 +139,7 @@ CHANGES = {
         ("model", OTHER_CPU, False, "gradients"),
         ("scale", GPU, True, "gradients"),
         ("update", GPU, False, "weights"),
+        ("magnified", OTHER_CPU, False, "excused"),
         ("rate", GPU, True, "settings"),
     ],
 )

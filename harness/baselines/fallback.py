@@ -10,6 +10,8 @@ from .environment import Facts, may_draw_otherwise, same_platform
 
 # One ReLU that tips over moves the gradients by about a hundredth.
 _LARGEST_KINK = 0.1
+# Adam turns the rounding of a gradient near zero into a visible part of a whole update.
+_MAGNIFIED = 1e-3
 _TF32_MARGIN = 16
 _TITLES = {
     "weights_in": "the entering weights",
@@ -100,6 +102,11 @@ class EarlyComparer:
             return self._found(old, table, f"the initial weights: {size}", distance)
         if table == "buffers" and not self._same_ranks:
             return "another number of ranks gives other batch statistics by design"
+        if table == "weights" and distance < _MAGNIFIED * _update(old):
+            return (
+                f"the same gradients give updates that are under {_MAGNIFIED:.1%} apart at step "
+                f"{old.number}, as when the optimizer magnifies rounding"
+            )
         if table != "gradients":
             return self._found(old, table, size, distance)
         if factor := _factor(old, new, limit):
@@ -154,6 +161,12 @@ def _distance(old: EarlyStep, new: EarlyStep, table: str, factor: float = 1.0) -
     (old_norm, *ours), (new_norm, *theirs) = old.numbers(table), new.numbers(table)
     gap = math.dist([factor * number for number in ours], theirs)
     return gap and gap / max(factor * old_norm, new_norm)
+
+
+def _update(step: EarlyStep) -> float:
+    """How far the step moved the weights, as a part of their size."""
+    (_, *before), (norm, *after) = step.numbers("weights_in"), step.numbers("weights")
+    return norm and math.dist(before, after) / norm
 
 
 def _factor(old: EarlyStep, new: EarlyStep, limit: float) -> float | None:

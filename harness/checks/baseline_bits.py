@@ -42,7 +42,8 @@ def compare_bits(night: Night, baseline: Baseline) -> Bits:
         for name, value in baseline.metrics.items()
         if night.metrics.get(name) != value
     ]
-    notes = [] if is_own else [_stand_in(baseline)]
+    stand_in = f"no baseline has this environment, so {label(baseline.environment)} stands in"
+    notes = [] if is_own else [stand_in]
     bits = replace(bits, moved=moved, notes=notes)
     if baseline.digests:
         digests = Digests.of(night.run.trace, like=baseline.digests)
@@ -71,13 +72,6 @@ def compare_bits(night: Night, baseline: Baseline) -> Bits:
 def _end(digests: Digests) -> dict[str, str]:
     lines = next(iter(digests.trainings.values()))
     return {"the number of steps": str(digests.steps), "the last lr": lines[-1].rate}
-
-
-def _stand_in(baseline: Baseline) -> str:
-    return (
-        f"no baseline has this environment, so {label(baseline.environment)} stands in, up to "
-        "rounding"
-    )
 
 
 def _changes(night: Night, baseline: Baseline, early: Early) -> list[str]:

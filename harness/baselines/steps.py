@@ -10,7 +10,7 @@ import itertools
 import math
 from collections import deque
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from ..compare.align import Group, Row, rows
@@ -88,7 +88,7 @@ class Digests:
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Digests":
         trainings = {n: list(map(Line.parse, lines)) for n, lines in fields["trainings"].items()}
-        return cls(**fields | {"trainings": trainings})
+        return replace(cls(**fields), trainings=trainings)
 
 
 def named_groups(trace: Trace) -> dict[str, Group]:

@@ -44,7 +44,7 @@ def made_up(length, **changed_from):
             settings = {"lr": 0.05 if "settings" in new else 0.1}
             yield Step(number=number, batches=[batch], settings=settings, losses=[1.0], **tables)
 
-    training = SimpleNamespace(first_step=1, last_step=length, steps=steps)
+    training = SimpleNamespace(first_step=1, last_step=length, steps=steps, is_sharded=False)
     return SimpleNamespace(groups={("main", 0): [training]})
 
 

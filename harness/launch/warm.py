@@ -29,17 +29,17 @@ _SERVE = "from _training_harness.probe.warm import server; server.main()"
 
 _idle: list["Server"] = []
 _lock = threading.Lock()
-_is_off = False
+is_off = False
 
 
 @contextlib.contextmanager
 def turned_off() -> Iterator[None]:
-    global _is_off
-    previous, _is_off = _is_off, True
+    global is_off
+    previous, is_off = is_off, True
     try:
         yield
     finally:
-        _is_off = previous
+        is_off = previous
 
 
 def hash_seed(slot: int) -> str:
@@ -101,7 +101,7 @@ def start(
 ) -> Server | None:
     """The started run, or None if it has to start cold."""
     python = _interpreter(words, environment, cwd)
-    if python is None or _is_off:
+    if python is None or is_off:
         return None
     # pytest rewrites its variable for each test, and no library reads that as it loads.
     shared = {name: value for name, value in environment.items() if name != "PYTEST_CURRENT_TEST"}

@@ -67,7 +67,7 @@ class Cluster:
             directory.mkdir(exist_ok=True)
             command = replace(job.command, variables=_variables(job))
             order = Order(
-                job=replace(job, command=command, cold=job.cold or warm._is_off, paced=False),
+                job=replace(job, command=command, cold=job.cold or warm.is_off, paced=False),
                 root=folder.root,
                 directory=directory,
                 resources=resources,

@@ -54,7 +54,13 @@ def crashes_in_saves(rounds: int) -> None:
         rows.show(title, rows.duration(ours), "pip install ckpt-chaos==0.1.8")
         return
     with tempfile.TemporaryDirectory() as folder:
-        command = [rival, "run", "--result-file={out}/last.pt", "--", *training("last.py --fixed", "{out}")]
+        command = [
+            rival,
+            "run",
+            "--result-file={out}/last.pt",
+            "--",
+            *training("last.py --fixed", "{out}"),
+        ]
         shutil.copy(FAULTS / "last.py", folder)
         start = time.perf_counter()
         report = subprocess.check_output(command, cwd=folder, text=True)

@@ -29,7 +29,7 @@ class Workload(NamedTuple):
 def small_cnn() -> nn.Module:
     from harness.scenarios.scripts.ignite_resume import build_model
 
-    return build_model()
+    return build_model(dropout=0.5)
 
 
 def wide_mlp() -> nn.Module:

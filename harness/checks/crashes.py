@@ -128,7 +128,9 @@ def legs(
             return how == "pause"
 
         site = sites[index - 1] if index else None
-        return folder.launch("restart" if index else "crash", own, site, index, on_wait)
+        # The run that is paused is its own reference, and is compared with no earlier one.
+        paced = bool(index) or how != "pause"
+        return folder.launch("restart" if index else "crash", own, site, index, on_wait, paced)
 
     run = launch(0)
     training.verified(run, "the run", complete=how == "pause")

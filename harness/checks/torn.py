@@ -18,8 +18,9 @@ from ..verdict import Verdict
 from ..wording import counted
 from .crashes import Folder, Site, last_attempts
 
-# The first save finds an empty folder; the second overwrites, or rotates, the first.
-_SAVES = 2
+# The first save finds an empty folder, the second overwrites it, and a script that keeps its last
+# three checkpoints deletes one at the fourth.
+_SAVES = 4
 
 Listing = dict[Path, tuple[int, int, int]]
 
@@ -78,7 +79,9 @@ def check_saves(training: Training, example: Checkpoint, *, compared: bool) -> V
     folder = Folder(training)
     stages = _Stages(folder, "optimizer" if example.holds("optimizer") else "weights")
     rules = Rules() if compared else Rules(deciding=frozenset(), same_length=False)
-    reference = folder.launch("crash in save", Plan(wait_in_saves=True), on_wait=stages.on_wait)
+    reference = folder.launch(
+        "crash in save", Plan(wait_in_saves=True), on_wait=stages.on_wait, paced=False
+    )
     training.verified(reference, "the run")
     found = [site.checkpoint.path for _, site in stages.sites if site.checkpoint]
     if not any(path.is_relative_to(folder.path) for path in found):

@@ -83,6 +83,21 @@ class TestWarmStart:
         assert (warm.split()[0], cold.split()[0]) == ("True", "False")
         assert warm.split()[1:] == cold.split()[1:]
 
+    def test_ends_as_a_fresh_interpreter_does(self, loop):
+        end = """
+            import atexit
+            global last
+            class Last:
+                def __del__(self, file=open(out / "finalized", "w", buffering=1)):
+                    file.write("yes\\n")
+            torch.kept_open, last = open(out / "unclosed", "w"), Last()
+            atexit.register(print, "yes", file=torch.kept_open)
+        """
+        directory = loop(end=end).run().directory
+        assert [(directory / name).read_text() for name in ("unclosed", "finalized")] == [
+            "yes\n"
+        ] * 2
+
     def test_gives_every_run_fresh_entropy(self, loop):
         first, second = (steps_of(loop(seed=""))[0].rng for _ in range(2))
         assert all(first[name] != second[name] for name in ("python", "numpy", "torch"))

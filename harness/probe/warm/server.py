@@ -1,5 +1,6 @@
 """Loads torch once, and forks a run from itself for each request on its standard input."""
 
+import atexit
 import gc
 import importlib
 import json
@@ -9,7 +10,7 @@ import signal
 import sys
 from typing import Any
 
-from . import interpreter
+from . import ending, interpreter
 from .nursery import Nursery
 from .proxy import ADDRESS
 
@@ -23,7 +24,10 @@ def main() -> None:
     os.dup2(2, 1)
     del sys.path[0]
     declared = sys.argv[1:]
+    # Before the libraries register their handlers, so that it comes after them.
+    atexit.register(ending.leave_libraries)
     _preload([*_PRELOADED, *declared])
+    ending.note_libraries()
     while line := sys.stdin.readline():
         request = json.loads(line)
         nursery = Nursery(request["environment"]) if declared else None

@@ -13,7 +13,8 @@ from typing import Any
 from .errors import NoVerdict, UsageError
 from .launch.cluster import active_cluster
 from .launch.command import Command, Words, fill
-from .launch.launcher import Job, OnWait, launch
+from .launch.job import Job, OnWait
+from .launch.launcher import launch
 from .launch.metrics import read_metrics
 from .launch.run import Run
 from .trace.plan import Plan

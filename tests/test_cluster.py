@@ -15,7 +15,7 @@ import pytest
 
 import harness
 from harness.launch.cluster import use_cluster
-from harness.launch.launcher import side_by_side
+from harness.launch.supervision import side_by_side
 from harness.scenarios.declarations import Linear
 from tests.ray_nodes import TwoNodes, can_set_apart
 from tests.scripts import causes, line_of, loop_source

@@ -10,7 +10,7 @@ import harness
 from harness.launch.cluster import mirror, use_cluster
 from harness.launch.cluster.messages import Order
 from harness.launch.command import Command
-from harness.launch.launcher import Job
+from harness.launch.job import Job
 
 
 def test_an_address_that_nothing_answers_gives_no_verdict(cli):

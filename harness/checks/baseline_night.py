@@ -12,8 +12,8 @@ from ..baselines.options import Options
 from ..baselines.steps import final_digest
 from ..baselines.store import Store
 from ..errors import UsageError
-from ..launch.launcher import side_by_side
 from ..launch.run import Run
+from ..launch.supervision import side_by_side
 from ..training import Training
 from .rerun import require_fresh_start
 

@@ -9,7 +9,7 @@ from ..compare.traces import Groups
 from ..errors import NoVerdict
 from ..launch import checkpoints, workspace
 from ..launch.checkpoints import Checkpoint, Save
-from ..launch.launcher import OnWait
+from ..launch.job import OnWait
 from ..launch.run import Run
 from ..trace.plan import Plan, RunFolder
 from ..trace.reader import Trace

@@ -13,8 +13,8 @@ from ..diagnose.pair import Again, Experiment, explain
 from ..diagnose.residue import gradient_factor
 from ..diagnose.state import RESTORABLE
 from ..errors import NoVerdict
-from ..launch.launcher import side_by_side
 from ..launch.run import Run
+from ..launch.supervision import side_by_side
 from ..trace.plan import Plan
 from ..training import Training
 from ..verdict import Verdict

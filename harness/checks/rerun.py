@@ -12,8 +12,8 @@ from ..diagnose.causes import cause
 from ..diagnose.inquiry import Diagnosis, Inquiry, diagnose
 from ..diagnose.operators import Lead, Look
 from ..errors import NoVerdict
-from ..launch.launcher import side_by_side
 from ..launch.run import Run
+from ..launch.supervision import side_by_side
 from ..trace.plan import REVERSED, Plan
 from ..training import Training
 from ..verdict import Cause, Verdict

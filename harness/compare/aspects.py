@@ -115,6 +115,12 @@ def generator_title(name: str) -> str:
     return f"the {library} generator made at {where}" if where else f"{library}'s global generator"
 
 
+def made_at(generator: str) -> str | None:
+    """The line that made a private generator, which is part of its name."""
+    where = generator.partition(" ")[2].partition(" #")[0]
+    return where if ":" in where else None
+
+
 def _samples(row: Row, source: str) -> Counter[int]:
     batches: list[Batch] = [each for step in row for each in step.batches if each.source == source]
     return Counter(sample for batch in batches for sample in batch.samples or (batch.rest,))

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from ..compare.align import Group, rows
-from ..compare.aspects import generator_title
+from ..compare.aspects import generator_title, made_at
 from ..trace.reader import Trace, TrainingTrace
 from ..trace.records import Step
 from ..trace.tensors import relative_distance
@@ -68,7 +68,7 @@ def duplicate_workers(group: Group, trace: Trace) -> Iterator[Finding]:
                 f"{len(workers)} loader workers draw the same numbers from {generator_title(name)}"
             )
             fix = "make the generator in worker_init_fn, seeded with get_worker_info().seed"
-            where = name.partition(" ")[2].partition(" #")[0] or None
+            where = made_at(name)
             yield Finding(
                 group[0].first_step, cause("duplicate-data", detail, where=where, fix=fix)
             )

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from ..compare.aspects import generator_title
+from ..compare.aspects import generator_title, made_at
 from ..compare.group import Comparison
 from ..launch.checkpoints import Checkpoint
 from ..launch.run import Run
@@ -62,7 +62,7 @@ class Scene:
     def _cause(self, part: str, clue: Difference) -> Cause:
         id, _, generator = part.partition(" of ")
         if not self.checkpoint:
-            where = _made_at(generator) if generator else None
+            where = made_at(generator) if generator else None
             fix = (
                 "seed it alike in both runs, and draw from it in the same order"
                 if generator
@@ -75,9 +75,9 @@ class Scene:
         where = self.checkpoint.where
         if generator:
             detail = f"{generator_title(generator)} is in another state after the restart"
-            fix = _PRIVATE_FIXES[id] if _made_at(generator) else None
+            fix = _PRIVATE_FIXES[id] if made_at(generator) else None
             fix = _CUDA_FIX if generator == "torch cuda" else fix
-            return cause(id, detail, where=_made_at(generator) or where, fix=fix, restart=True)
+            return cause(id, detail, where=made_at(generator) or where, fix=fix, restart=True)
         if id in ("weights", "optimizer-state") and (narrow := self._lost_precision(clue)):
             detail = f"{clue.name} has passed through {narrow} on its way into the restart"
             return cause("dtype", detail, where=where, restart=True)
@@ -133,8 +133,3 @@ class Scene:
         same_start = ours.details["epoch"] == theirs.details["epoch"]
         same_seed = ours.details["rng"]["torch"] == theirs.details["rng"]["torch"]
         return theirs if same_start and same_seed else None
-
-
-def _made_at(generator: str) -> str | None:
-    where = generator.partition(" ")[2].partition(" #")[0]
-    return where if ":" in where else None

@@ -17,13 +17,10 @@ from ..trace.manifest import Ending, Manifest, listed_variables
 from ..trace.plan import VARIABLE, Plan, RunFolder
 from . import janitor, pacing, warm, workspace
 from .command import Command, fill
-from .job import Job as Job
-from .job import OnWait as OnWait
+from .job import Job, OnWait
 from .output import Output
 from .processes import ProcessTree
 from .run import Run
-from .supervision import raise_if_interrupted as raise_if_interrupted
-from .supervision import side_by_side as side_by_side
 from .supervision import supervise
 
 log = logging.getLogger("harness")

@@ -18,7 +18,8 @@ from pathlib import Path
 from ...errors import UsageError
 from ...trace.plan import Plan, RunFolder
 from .. import workspace
-from ..launcher import Job, launch
+from ..job import Job
+from ..launcher import launch
 from . import janitor
 from .replica import MOST_BYTES, Addition, Replica
 

@@ -25,9 +25,10 @@ from ...errors import UsageError
 from ...trace.manifest import listed_variables
 from ...trace.plan import RunFolder
 from .. import pacing, warm, workspace
-from ..launcher import Job, OnWait, raise_if_interrupted
+from ..job import Job, OnWait
 from ..progress import Progress
 from ..run import Run
+from ..supervision import raise_if_interrupted
 from .messages import ClusterError, Order
 
 log = logging.getLogger("harness")

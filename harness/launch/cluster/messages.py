@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from ...errors import HarnessError
-from ..launcher import Job
+from ..job import Job
 
 #: From the broker, each with a value. It waits for an answer to "ready" and "waiting".
 Kind = Literal["note", "ready", "waiting", "done", "error"]

@@ -11,7 +11,7 @@ import ray
 from ...probe.ray_hooks import READY, VARIABLE
 from ...trace.manifest import Manifest
 from ...trace.plan import RunFolder
-from ..launcher import Job
+from ..job import Job
 from . import agent
 from .messages import Order
 from .mirror import Mirror, listing

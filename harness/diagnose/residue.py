@@ -22,6 +22,7 @@ _LATER_STATE = {
     "settings": "learning-rate",
     "length": "step-count",
 }
+_NO_LOADER_FIX = "save and load what the batches come from, such as a position or a replay buffer"
 
 
 def residue(
@@ -60,7 +61,8 @@ def residue(
     if data := comparison.clue("data"):
         return named("data", data.detail)
     if inputs := comparison.clue("inputs"):
-        return named("data", inputs.detail)
+        has_loader = any(batch.source == "loader" for batch in ours[0].batches)
+        return named("data", inputs.detail, _NO_LOADER_FIX if restart and not has_loader else None)
     if found := gpu.differing(comparison):
         return found
     pairs = paired_tensors(ours[0].gradients, theirs[0].gradients).values()

@@ -119,6 +119,20 @@ def test_resume_finds_a_lost_optimizer(cluster):
     assert harness.check_resume(far_loop(), crash_at=14).require().steps_compared == 12
 
 
+def test_seeds_calibrate_a_baseline_that_catches_a_change(cluster):
+    def checked(rate, **how):
+        training = far_loop(
+            seed="torch.manual_seed(int(os.environ['SEED']))",
+            optimizer=f"optimizer = torch.optim.SGD(model.parameters(), lr={rate})",
+        )
+        seeded = replace(training, env={"SEED": "{seed}"})
+        return harness.check_baseline(seeded, "loop", folder=".", history="history", **how)
+
+    checked(0.05, calibrate=5, jobs=2).require()
+    assert checked(0.05).require().details["metrics"]["final_training_loss"]["seeds"] == 5
+    assert checked(0.1).first_step == 1
+
+
 def test_a_preempted_run_gets_its_signal(cluster):
     training = far_loop(
         top="import signal\nsignal.signal(signal.SIGINT, signal.default_int_handler)"

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import harness
+from harness.baselines import options
 from harness.cli.main import main
 from tests.scripts import loop_source
 
@@ -22,6 +23,13 @@ def _plain_environment(monkeypatch):
     # torch's rendezvous would ask DNS for the name of the loopback address.
     monkeypatch.setenv("RES_OPTIONS", "attempts:0")
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+
+
+@pytest.fixture(autouse=True)
+def _own_baselines():
+    """Without the options of this pytest run, which would put them into the repository."""
+    with options.use(options.Options()):
+        yield
 
 
 @pytest.fixture

@@ -9,7 +9,6 @@ from dataclasses import replace
 import pytest
 
 import harness
-from harness.baselines.options import Options, use
 from tests.scripts import FIXTURES
 
 SCRIPT = FIXTURES / "baselines" / "train.py"
@@ -34,12 +33,6 @@ def found(verdict):
 
 def contents(folder):
     return {path.name: path.read_bytes() for path in (folder / "train").iterdir()}
-
-
-@pytest.fixture(autouse=True)
-def _without_the_sessions_options():
-    with use(Options()):
-        yield
 
 
 @pytest.fixture

@@ -51,8 +51,6 @@ def test_no_secret_reaches_a_trace_a_baseline_or_a_page(cli, write, monkeypatch)
         cli(
             "baseline",
             "--update",
-            "--baselines=baselines",
-            "--history=.harness/history.jsonl",
             "--keep=kept",
             "--",
             "python",

@@ -1,5 +1,6 @@
 """Fixes the order in which directories are listed, for glob, pathlib and os.walk too."""
 
+import sys
 from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
@@ -10,9 +11,14 @@ from .sources import replace, variant
 
 
 def pin_listings(os: ModuleType) -> None:
+    # From Python 3.13 on, pathlib globs with a reference that it took when it was imported.
+    globber = getattr(sys.modules.get("glob"), "_StringGlobber", None)
+    is_bound = getattr(globber, "scandir", None) is os.scandir
     replace(os, "listdir", _listdir, _locate)
     replace(os, "scandir", _scandir, _locate)
     os.supports_fd.update((os.listdir, os.scandir))
+    if globber and is_bound:
+        globber.scandir = staticmethod(os.scandir)
 
 
 def _locate() -> str | None:

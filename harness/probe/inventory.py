@@ -12,7 +12,6 @@ from torch.optim.lr_scheduler import LRScheduler
 from . import identity, sites
 from .sharding import ShardedParameters
 from .state import Index, State
-from .state import parameters_of as parameters_of
 
 T = TypeVar("T")
 

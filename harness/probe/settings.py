@@ -12,7 +12,7 @@ from .inventory import Inventory
 from .numbers import promised
 from .state import Index, State, unique
 
-_PLAIN = (float, int, bool, str)
+PLAIN = (float, int, bool, str)
 _CONVOLUTION = torch.nn.modules.conv._ConvNd
 _DROPOUT = torch.nn.modules.dropout._DropoutNd
 _BATCH_NORM = torch.nn.modules.batchnorm._BatchNorm
@@ -85,7 +85,7 @@ def _add(found: dict[str, Any], prefix: str, values: dict[str, Any], hidden: str
         if isinstance(value, list | tuple):
             numbers = [promised(each) for each in value[:64]]
             value = numbers if None not in numbers else None
-        elif not isinstance(value, _PLAIN):
+        elif not isinstance(value, PLAIN):
             value = promised(value)
         if value is not None:
             key = prefix + key

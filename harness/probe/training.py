@@ -23,7 +23,7 @@ from .state import State, parameters_of
 
 # After so many saves of bare weights, no fuller checkpoint is waited for.
 _PATIENCE = 5
-_PLAIN = frozenset([float, int, bool, str])
+_PLAIN = frozenset(settings.PLAIN)
 # Steps between two looks at the peak memory, which on a GPU takes as long as a small step.
 _MEMORY_EVERY = 16
 

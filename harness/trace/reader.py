@@ -14,9 +14,7 @@ from typing import Any
 from .frames import SUFFIX, Frame, read_blob, read_frames, read_frames_at
 from .manifest import Manifest
 from .records import CARRIED, TABLES, Batch, Event, Identity, Step
-from .tensors import ROW, Column, Layout, Tensors
-
-_NO_TENSORS = Tensors()
+from .tensors import NO_TENSORS, ROW, Column, Layout, Tensors
 
 
 @dataclass(repr=False, eq=False)
@@ -45,7 +43,7 @@ class TrainingTrace:
     def steps(self) -> Iterator[Step]:
         layouts: list[Layout] = []
         fields: dict[str, Any] = {}
-        tables: dict[str, Any] = dict.fromkeys(TABLES, _NO_TENSORS)
+        tables: dict[str, Any] = dict.fromkeys(TABLES, NO_TENSORS)
         for frame in read_frames(self.path, self.offset):
             match frame.record.pop("type"):
                 case "begin":
@@ -173,7 +171,7 @@ def _tables(
     tables, start = {}, 0
     for at, (name, layout) in enumerate(zip(TABLES, layouts, strict=True)):
         if not layout:
-            tables[name] = _NO_TENSORS
+            tables[name] = NO_TENSORS
         elif at in carried:
             tables[name] = before[CARRIED[name]].under(layout)
         else:

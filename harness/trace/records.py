@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from .tensors import Tensors
+from .tensors import NO_TENSORS, Tensors
 
 #: The tensor tables of a step, in the order in which the training produces them.
 TABLES = (
@@ -18,8 +18,6 @@ TABLES = (
 )
 #: Tables that most often hold just what another held in the step before.
 CARRIED = {"weights_in": "weights", "buffers_in": "buffers", "side_in": "side_in"}
-
-_NO_TENSORS = Tensors()
 
 
 class Batch(NamedTuple):
@@ -48,16 +46,16 @@ class Step:
     #: The first moment at which the step could be seen, and its entering state was read.
     entered: Literal["forward", "backward", "update"] = "update"
 
-    weights_in: Tensors = field(default_factory=lambda: _NO_TENSORS)
-    buffers_in: Tensors = field(default_factory=lambda: _NO_TENSORS)
-    optimizer_in: Tensors = field(default_factory=lambda: _NO_TENSORS)
+    weights_in: Tensors = field(default_factory=lambda: NO_TENSORS)
+    buffers_in: Tensors = field(default_factory=lambda: NO_TENSORS)
+    optimizer_in: Tensors = field(default_factory=lambda: NO_TENSORS)
     #: Tensors that no optimizer owns: frozen parameters, averages, target networks.
-    side_in: Tensors = field(default_factory=lambda: _NO_TENSORS)
-    gradients: Tensors = field(default_factory=lambda: _NO_TENSORS)
+    side_in: Tensors = field(default_factory=lambda: NO_TENSORS)
+    gradients: Tensors = field(default_factory=lambda: NO_TENSORS)
     #: Gradients of the trained model's parameters that are in no optimizer.
-    unowned_gradients: Tensors = field(default_factory=lambda: _NO_TENSORS)
-    weights: Tensors = field(default_factory=lambda: _NO_TENSORS)
-    buffers: Tensors = field(default_factory=lambda: _NO_TENSORS)
+    unowned_gradients: Tensors = field(default_factory=lambda: NO_TENSORS)
+    weights: Tensors = field(default_factory=lambda: NO_TENSORS)
+    buffers: Tensors = field(default_factory=lambda: NO_TENSORS)
     #: A hash of all tables' layouts and digests, which spares reading them where it is equal.
     bits: str = ""
 

@@ -122,5 +122,8 @@ class Tensors(Mapping[str, Fingerprint]):
         return f"<{len(self)} tensors>"
 
 
+NO_TENSORS = Tensors()
+
+
 def digests_in(rows: bytes) -> memoryview:
     return memoryview(rows).cast("Q")[:: ROW.size // 8]

@@ -8,7 +8,6 @@ import contextlib
 import logging
 import os
 import secrets
-import select
 import socket
 import subprocess
 import sys
@@ -26,6 +25,7 @@ from ...trace.manifest import listed_variables
 from ...trace.plan import RunFolder
 from .. import pacing, warm, workspace
 from ..job import Job, OnWait
+from ..output import is_readable
 from ..progress import Progress
 from ..run import Run
 from ..supervision import raise_if_interrupted
@@ -131,7 +131,7 @@ class Cluster:
         with contextlib.suppress(BrokenPipeError):
             process.stdin.write(self._key + b"\n")
         reason = f"no answer within {_RAY_PATIENCE} s"
-        if select.select([process.stdout], [], [], _RAY_PATIENCE)[0]:
+        if is_readable(process.stdout.fileno(), _RAY_PATIENCE):
             if line := process.stdout.readline():
                 return os.fsdecode(line.rstrip(b"\n"))
             process.wait()

@@ -9,9 +9,9 @@ from torch.utils import _pytree
 
 from .. import current, generators, identity
 from ..batches import Digested
-from ..inventory import parameters_of
 from ..leaves import tensors_in
 from ..sharding import is_zero, whole
+from ..state import parameters_of
 from .base import Intervention, Position, kept_file
 
 

@@ -16,10 +16,11 @@ from torch.utils import _pytree
 from ...trace.plan import SPEED_OPTIONS, RunFolder
 from .. import current, generators, identity
 from ..batches import Digested
-from ..inventory import Inventory, parameters_of
+from ..inventory import Inventory
 from ..leaves import tensors_in
 from ..patching import wrap
 from ..sharding import placed_like
+from ..state import parameters_of
 from .base import Intervention, Position, kept_file
 
 

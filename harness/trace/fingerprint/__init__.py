@@ -15,7 +15,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 import torch
 from torch import Tensor
 
-from ..tensors import ROW, Column, Fingerprint, Layout, Tensors
+from ..tensors import NO_TENSORS, ROW, Column, Fingerprint, Layout, Tensors
 from . import native, operators, pieces
 from .pieces import Piece
 from .transfer import Result
@@ -23,7 +23,6 @@ from .transfer import Result
 #: Bytes, or the means to fetch them from a device.
 Packed = bytes | Callable[[], bytes]
 
-_NONE = Tensors()
 # Pieces may be dense copies, and a training has no memory to spare for all of them at once.
 _MOST_HELD = 64 << 20
 
@@ -31,7 +30,7 @@ _MOST_HELD = 64 << 20
 def table(named: Mapping[str, Tensor]) -> Tensors:
     """The fingerprints of these tensors as they are now."""
     if not named:
-        return _NONE
+        return NO_TENSORS
     tensors: Collection[Tensor] = named.values()
     if threading.active_count() > 1:
         # These keep the memory, should another thread give a tensor new data meanwhile.

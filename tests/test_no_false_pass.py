@@ -196,3 +196,13 @@ class TestMetric:
         assert "older than the run" in reason(
             harness.check_metric(training, "accuracy", at_least=0)
         )
+
+
+def test_marked_steps_have_their_optimizers_state_compared(loop):
+    step = """
+        optimizer.state[model[0].bias]["noise"] = torch.tensor(random.random())
+        __import__("harness").mark_step(dict(model.named_parameters()))
+    """
+    verdict = harness.check_rerun(loop(step=step), max_runs=0)
+    assert verdict.verdict == "fail", verdict
+    assert verdict.difference.aspect == "optimizer_in"

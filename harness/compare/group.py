@@ -104,9 +104,9 @@ class GroupComparer:
     def _tensor_differences(
         self, ours: Row, theirs: Row, tables: Iterable[str], index: int
     ) -> Iterator[Difference]:
-        is_marked = "mark_step" in (ours[0].optimizer, theirs[0].optimizer)
+        one_is_marked = [ours[0].optimizer, theirs[0].optimizer].count("mark_step") == 1
         for table in tables:
-            if is_marked and table.endswith("_in"):
+            if one_is_marked and table.endswith("_in"):
                 continue  # mark_step is told only what leaves a step.
             limit = self._envelope.limit(table, index) if self._envelope else None
             if self._envelope and limit is None:

@@ -9,6 +9,7 @@ from dataclasses import replace
 import pytest
 
 import harness
+import harness.launch.declared
 from tests.scripts import FIXTURES
 
 SCRIPT = FIXTURES / "baselines" / "train.py"
@@ -59,13 +60,13 @@ def here(elsewhere, stored):
 
 @pytest.fixture
 def launches(monkeypatch):
-    labels, launch = [], harness.Training.launch
+    labels, launch = [], harness.launch.declared.launch
 
-    def counting(self, label, *args, **kwargs):
-        labels.append(label)
-        return launch(self, label, *args, **kwargs)
+    def counting(job, on_wait):
+        labels.append(job.label)
+        return launch(job, on_wait)
 
-    monkeypatch.setattr(harness.Training, "launch", counting)
+    monkeypatch.setattr(harness.launch.declared, "launch", counting)
     return labels
 
 

@@ -15,6 +15,7 @@ import pytest
 
 import harness
 from harness.launch.cluster import use_cluster
+from harness.launch.declared import new_run
 from harness.launch.supervision import side_by_side
 from harness.scenarios.declarations import Linear
 from tests.ray_nodes import TwoNodes, can_set_apart
@@ -267,7 +268,7 @@ def test_runs_wait_rather_than_go_to_another_kind_of_processor(nodes, connection
     command = ["sh", "-c", "sleep 2; echo $NODE"]
     training = harness.Training(command, cwd="{dir}", resources={"CPU": 0.75})
     try:
-        runs = side_by_side([lambda: training.launch("run")] * 2, jobs=2)
+        runs = side_by_side([lambda: new_run(training, "run")] * 2, jobs=2)
     finally:
         nodes.kill("far")
     assert {run.output.split()[-1] for run in runs} in ({"near"}, {"far"})

@@ -11,6 +11,7 @@ import subprocess
 from collections.abc import Mapping
 from datetime import UTC, datetime
 
+from ..launch.declared import command_of
 from ..launch.run import Run
 from ..masking import masked_words
 from ..training import Training
@@ -87,7 +88,9 @@ def changes(old: Facts, new: Facts) -> list[str]:
 
 def origin_of(training: Training) -> dict[str, str]:
     """For people only. Folders are left out, since they differ from machine to machine."""
-    words = [_ABSOLUTE_PATH.sub(r"\1.../", word) for word in masked_words(training.parsed().words)]
+    words = [
+        _ABSOLUTE_PATH.sub(r"\1.../", word) for word in masked_words(command_of(training).words)
+    ]
     command = training.command
     # A run that works in its {dir} is in no repository.
     folders = (training.cwd or ".", ".")

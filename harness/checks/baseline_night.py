@@ -12,6 +12,7 @@ from ..baselines.options import Options
 from ..baselines.steps import final_digest
 from ..baselines.store import Store
 from ..errors import UsageError
+from ..launch.declared import command_of, new_run, other_slot, verified
 from ..launch.run import Run
 from ..launch.supervision import side_by_side
 from ..training import Training
@@ -52,16 +53,16 @@ class Night:
         return directions(self.metrics, self.higher, self.lower)
 
     def again(self, label: str) -> Run:
-        run = self.training.launch(label, slot=self.training.other_slot)
+        run = new_run(self.training, label, slot=other_slot(self.training))
         require_fresh_start(self.run, run)
-        return self.training.verified(run, "the second run")
+        return verified(self.training, run, "the second run")
 
     def further_runs(self, start: int, stop: int) -> list[Run]:
         """With the seeds that come `start` to `stop` - 1 after the training's own."""
         trainings = seeds_of(self.training, stop)[start:]
-        launches = [partial(each.launch, f"seed {each.seed}") for each in trainings]
+        launches = [partial(new_run, each, f"seed {each.seed}") for each in trainings]
         return [
-            each.verified(run, f"the run with seed {each.seed}")
+            verified(each, run, f"the run with seed {each.seed}")
             for each, run in zip(trainings, side_by_side(launches, self.jobs), strict=True)
         ]
 
@@ -77,7 +78,7 @@ class Night:
 
 def seeds_of(training: Training, count: int) -> list[Training]:
     trainings = [replace(training, seed=training.seed + offset) for offset in range(count)]
-    if trainings[0].parsed() == trainings[-1].parsed():
+    if command_of(trainings[0]) == command_of(trainings[-1]):
         raise UsageError(
             "Bounds need runs with other seeds, and this training takes none. Put {seed} into its "
             "command, or give its function a parameter named seed."

@@ -12,6 +12,7 @@ from ..baselines.steps import Digests, final_digest, named_groups
 from ..baselines.store import Baseline, Calibration
 from ..compare.envelope import EARLY_STEPS
 from ..errors import NoVerdict
+from ..launch.declared import new_run, verified
 from ..launch.run import Run
 from ..trace.plan import Plan
 from ..verdict import Verdict
@@ -96,8 +97,8 @@ def _early(night: Night, rerun: Run) -> Early:
     again = Early.of(rerun.trace)
     early = Early.of(night.run.trace).with_generators_of(again)
     plan = Plan(disturbance=_DISTURBANCE if early.epsilon < COARSE else 1.0, stop_at=EARLY_STEPS)
-    run = night.training.launch("disturbed", plan, slot=night.run.slot)
-    shaken = night.training.verified(run, "the run that measures rounding")
+    run = new_run(night.training, "disturbed", plan, slot=night.run.slot)
+    shaken = verified(night.training, run, "the run that measures rounding")
     sides = [named_groups(each.trace).get(early.training) for each in (night.run, shaken)]
     if not (sides[0] and sides[1]) or early.inputs != again.inputs:
         return early

@@ -3,6 +3,7 @@
 from math import prod
 
 from ..errors import NoVerdict
+from ..launch.declared import new_run, verified
 from ..launch.run import Run
 from ..trace.operators import SUFFIX, Operator, OperatorLog
 from ..trace.plan import Plan, Watch
@@ -34,8 +35,8 @@ def check_compiled(training: Training) -> Verdict:
         return Verdict(check="", verdict="pass", summary=summary, steps_compared=steps, runs=(run,))
 
     last = min(each.last_step for each in run.trace.trainings)
-    watched = training.launch("watched", Plan(watch=Watch(last, 0, 0)))
-    if operator := _computing(*_watched(training.verified(watched, "the watched run"), last)):
+    watched = new_run(training, "watched", Plan(watch=Watch(last, 0, 0)))
+    if operator := _computing(*_watched(verified(training, watched, "the watched run"), last)):
         summary = f"step {last} ran eagerly: {operator.name} computed its results"
         return _failure(
             summary + (f" at {operator.where}" if operator.where else ""), last, steps, run

@@ -9,6 +9,8 @@ from ..compare.traces import Groups
 from ..errors import NoVerdict
 from ..launch import checkpoints, workspace
 from ..launch.checkpoints import Checkpoint, Save
+from ..launch.declared import command_of, new_run, other_slot, verified
+from ..launch.evidence import failure_of
 from ..launch.job import OnWait
 from ..launch.run import Run
 from ..trace.plan import Plan, RunFolder
@@ -51,7 +53,8 @@ class Folder:
             workspace.copy_folder(site.copy, self.path)
             plan = replace(plan, known_saves=site.known_saves)
         checkpoint = site.path if site else None
-        run = self._training.launch(
+        run = new_run(
+            self._training,
             label,
             plan,
             restart=bool(site),
@@ -80,7 +83,7 @@ class Folder:
         home = workspace.new_folder(f"crash at {step}")
         workspace.copy_folder(self.path, home / "dir")
         path = checkpoint.path if checkpoint else None
-        is_named = self._training.parsed(restart=True).mentions("checkpoint")
+        is_named = command_of(self._training, restart=True).mentions("checkpoint")
         if path and is_named and not path.is_relative_to(self.path):
             # The run may go on and overwrite it.
             copy = shutil.copytree if path.is_dir() else shutil.copy2
@@ -114,7 +117,7 @@ def legs(
     sites: list[Site] = []
     whole = None
     if how != "pause":
-        whole = training.launch("replay", plan) if plan else training.run()
+        whole = new_run(training, "replay", plan) if plan else training.run()
 
     def launch(index: int) -> Run:
         step = steps[index] if index < len(steps) else None
@@ -133,7 +136,7 @@ def legs(
         return folder.launch("restart" if index else "crash", own, site, index, on_wait, paced)
 
     run = launch(0)
-    training.verified(run, "the run", complete=how == "pause")
+    verified(training, run, "the run", complete=how == "pause")
     for index, step in enumerate(steps):
         _require_crash(run, step)
         if how != "pause":
@@ -153,8 +156,9 @@ def legs(
 def own_restart(training: Training, step: int, plan: Plan) -> Run:
     """A run in which one worker is killed, for the framework to restart by itself."""
     killing = replace(plan, interrupt_at=step, interrupt="kill-worker")
-    run = training.verified(
-        training.launch("killed worker", killing, slot=training.other_slot),
+    run = verified(
+        training,
+        new_run(training, "killed worker", killing, slot=other_slot(training)),
         "the run",
         complete=False,
     )
@@ -173,7 +177,7 @@ def last_attempts(run: Run) -> Groups:
 
 def _require_crash(run: Run, step: int) -> None:
     if not run.trace.events("interrupt"):
-        run_failed = run.failure()
+        run_failed = failure_of(run)
         raise NoVerdict(
             f"the run {run_failed}"
             if run_failed
@@ -191,7 +195,7 @@ def _require_checkpoint(training: Training, site: Site, folder: Folder, how: str
             "by torch.save, pickle.dump, safetensors or torch.distributed.checkpoint"
         )
     is_outside = not site.checkpoint.path.is_relative_to(folder.path)
-    if is_outside and not training.parsed(restart=True).mentions("checkpoint"):
+    if is_outside and not command_of(training, restart=True).mentions("checkpoint"):
         raise NoVerdict(
             f"the script saves to {site.checkpoint.path}, where the runs would find each other's "
             "checkpoints. Point its output at {dir}, a new folder for each run, or start it there "

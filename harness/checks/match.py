@@ -13,6 +13,7 @@ from ..diagnose.pair import Again, Experiment, explain
 from ..diagnose.residue import gradient_factor
 from ..diagnose.state import RESTORABLE
 from ..errors import NoVerdict
+from ..launch.declared import new_run, other_slot, shared_run, verified
 from ..launch.run import Run
 from ..launch.supervision import side_by_side
 from ..trace.plan import Plan
@@ -43,28 +44,28 @@ def check_match(
     """
     allow = allowed(allow, (*chance.SOURCES, *RESTORABLE, "step-count"))
     first, second = side_by_side(
-        [reference.run, lambda: other.run(slot=reference.other_slot)], jobs
+        [reference.run, lambda: shared_run(other, other_slot(reference))], jobs
     )
     require_fresh_start(first, second)
     rules = Rules(deciding=_DECIDING, same_length="step-count" not in allow)
     comparison = compare(first.trace.groups, second.trace.groups, rules)
 
     def prepare(plan: Plan) -> tuple[Run, Again]:
-        return reference.launch("replay", plan), lambda then: other.launch("replay", then)
+        return new_run(reference, "replay", plan), lambda then: new_run(other, "replay", then)
 
     def compared(a: Run, b: Run, until: int | None) -> Comparison:
         return compare(a.trace.groups, b.trace.groups, replace(rules, until=until))
 
     def disturbed(size: float) -> Groups:
         plan = Plan(disturbance=size, pins={id: 0 for id in allow if id in chance.SOURCES})
-        run = reference.launch("disturbed", plan, slot=first.slot)
-        return reference.verified(run, "the run that measures rounding").trace.groups
+        run = new_run(reference, "disturbed", plan, slot=first.slot)
+        return verified(reference, run, "the run that measures rounding").trace.groups
 
     if comparison.difference and set(allow) - {"step-count"}:
         experiment = Experiment(Scene(first, second, comparison), prepare, compared, allow)
         first, second, *_ = experiment.with_allowed_causes_removed()
-        reference.verified(first, "the first run")
-        other.verified(second, "the second run")
+        verified(reference, first, "the first run")
+        verified(other, second, "the second run")
         comparison = compared(first, second, None)
     if comparison.difference and rounding:
         comparison, rules = compare_within_rounding(

@@ -6,7 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..errors import UsageError
-from ..launch.run import missing_rank
+from ..launch.declared import command_of, new_run, verified
+from ..launch.evidence import missing_rank
 from ..trace.reader import Trace
 from ..training import Training
 from ..verdict import Verdict
@@ -29,12 +30,12 @@ def record(training: Training, folder: str | os.PathLike[str]) -> Verdict:
     if any(target.iterdir()):
         raise UsageError(f"{target} is not empty. Name a new folder, so that nothing is lost.")
     # Forks share a hash seed, so two recordings of a script that depends on it would agree.
-    variables = {**os.environ, **training.parsed().variables}
+    variables = {**os.environ, **command_of(training).variables}
     if variables.get("PYTHONHASHSEED", "random") in ("", "random"):
         training = replace(training, cold=True)
-    run = training.launch("record", root=target, is_part=True)
+    run = new_run(training, "record", root=target, is_recording=True)
     try:
-        steps = training.verified(run, "the run").trace.last_step
+        steps = verified(training, run, "the run").trace.last_step
     finally:
         for scratch in (run.folder.control, run.folder.state):
             shutil.rmtree(scratch)

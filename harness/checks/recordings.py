@@ -10,8 +10,9 @@ from ..diagnose.describe import Scene
 from ..diagnose.recorded import explain_recorded
 from ..errors import NoVerdict
 from ..launch.checkpoints import Checkpoint
+from ..launch.evidence import missing_rank
 from ..launch.recording import Recording
-from ..launch.run import Run, missing_rank
+from ..launch.run import Run
 from ..verdict import Verdict
 from .common import judged
 from .crashes import last_attempts

@@ -12,6 +12,7 @@ from ..diagnose.causes import cause
 from ..diagnose.inquiry import Diagnosis, Inquiry, diagnose
 from ..diagnose.operators import Lead, Look
 from ..errors import NoVerdict
+from ..launch.declared import new_run, other_slot, verified
 from ..launch.run import Run
 from ..launch.supervision import side_by_side
 from ..trace.plan import REVERSED, Plan
@@ -46,14 +47,16 @@ def check_rerun(
 
     def first_run() -> Run:
         return (
-            training.verified(training.launch("run", plan), "the run") if allow else training.run()
+            verified(training, new_run(training, "run", plan), "the run")
+            if allow
+            else training.run()
         )
 
     first, second = side_by_side(
-        [first_run, lambda: training.launch("rerun", varied, slot=training.other_slot)], jobs
+        [first_run, lambda: new_run(training, "rerun", varied, slot=other_slot(training))], jobs
     )
     require_fresh_start(first, second)
-    training.verified(second, "the second run")
+    verified(training, second, "the second run")
     ours, theirs, rules = first.trace.groups, second.trace.groups, Rules(same_length=same_length)
     if first.trace.manifest.ending == "stopped" and max(len(ours), len(theirs)) > 1:
         # The first training to reach the last step ended the others, wherever they were.
@@ -97,8 +100,8 @@ def require_fresh_start(first: Run, second: Run) -> None:
 
 
 def _disturbed(training: Training, plan: Plan, size: float) -> Run:
-    run = training.launch("disturbed", replace(plan, disturbance=size))
-    return training.verified(run, "the run that measures rounding")
+    run = new_run(training, "disturbed", replace(plan, disturbance=size))
+    return verified(training, run, "the run that measures rounding")
 
 
 @dataclass
@@ -140,7 +143,7 @@ class _Inquiry(Inquiry):
         # Within rounding, other bits are no answer yet.
         look = replace(look, unlike=None) if self.rules.envelopes else look
         plan = look.applied(replace(self.plan, pins=self.plan.pins | pins, stop_at=end))
-        return self.budget.spend(lambda: self.training.launch("replay", plan))
+        return self.budget.spend(lambda: new_run(self.training, "replay", plan))
 
     def _compare(self, a: Run, b: Run, until: int | None) -> Comparison:
         return compare(a.trace.groups, b.trace.groups, replace(self.rules, until=until))

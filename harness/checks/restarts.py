@@ -12,6 +12,7 @@ from ..diagnose.inquiry import Diagnosis
 from ..diagnose.pair import Again, Experiment, explain
 from ..errors import NoVerdict
 from ..launch.checkpoints import Checkpoint
+from ..launch.evidence import failure_of, output_end, problem_with, refusal_in
 from ..launch.run import Run
 from ..trace.plan import Plan
 from ..verdict import Verdict
@@ -83,15 +84,15 @@ class Restart:
         """The verdict on a restart that does not even go on from its checkpoint."""
         run, step = self.run, self.checkpoint.step
         was_crashed = not self.complete and bool(run.trace.events("interrupt"))
-        failure = None if was_crashed or run.refusal() or run.trace.faults else run.failure()
+        failure = None if was_crashed or refusal_in(run) or run.trace.faults else failure_of(run)
         if failure:
             found = cause("restart-failed", f"the restart {failure}")
             summary = f"the restart fails ({self.context})"
             return Verdict(check="", verdict="fail", summary=summary, causes=(found,))
-        if not run.trace.trainings and not (run.refusal() or run.trace.faults):
+        if not run.trace.trainings and not (refusal_in(run) or run.trace.faults):
             raise NoVerdict(
                 f"the restart made no step ({self.context}). Crash earlier, or see whether it "
-                f"takes the training for finished{run.output_end()}"
+                f"takes the training for finished{output_end(run)}"
             )
         _require_sound(run, complete=not was_crashed)
         start = min(training.first_step for training in run.trace.last_attempts) - 1
@@ -113,5 +114,5 @@ class Restart:
 
 
 def _require_sound(run: Run, *, complete: bool = True) -> None:
-    if problem := run.problem(complete=complete):
+    if problem := problem_with(run, complete=complete):
         raise NoVerdict(f"the restart {problem}")

@@ -13,6 +13,8 @@ from ..diagnose.pair import Again
 from ..diagnose.state import RESTORABLE
 from ..errors import NoVerdict, UsageError
 from ..launch.checkpoints import Checkpoint
+from ..launch.declared import command_of, new_run, verified
+from ..launch.evidence import failure_of, output_end
 from ..launch.run import Run
 from ..trace.plan import Plan
 from ..training import Training
@@ -95,8 +97,10 @@ def check_resume(
 
 def _folder_pattern(training: Training, restart: Restart) -> str | None:
     """A checkpoint in a folder of its own may be named either way, and only the script knows."""
-    is_guessed = training.parsed(restart=True).mentions("checkpoint") and not training.checkpoint
-    if is_guessed and restart.depth and restart.run.failure() and not restart.run.trace.trainings:
+    is_guessed = (
+        command_of(training, restart=True).mentions("checkpoint") and not training.checkpoint
+    )
+    if is_guessed and restart.depth and failure_of(restart.run) and not restart.run.trace.trainings:
         return "{dir}" + "/*" * restart.depth
     return None
 
@@ -118,7 +122,7 @@ def _crash_kind(crash: str | signal.Signals) -> str:
 
 def _step_after_a_save(training: Training, how: str) -> int:
     plan = Plan(stop_after_save=_STEPS_PAST_SAVE)
-    trace = training.verified(training.launch("looking for a save", plan), "the run").trace
+    trace = verified(training, new_run(training, "looking for a save", plan), "the run").trace
     saves = [event.details for event in trace.events("save")]
     saves = [save for save in saves if save["holds_step"] < trace.last_step]
     saves = [s for s in saves if s["holds_optimizer"]] or [s for s in saves if s["holds_weights"]]
@@ -172,9 +176,11 @@ def _own_restart(training: Training, step: int) -> Iterator[Restart]:
     ]
     if not saves:
         raise NoVerdict(f"no checkpoint was saved before the kill after step {step}. Kill later")
-    if not run.failure() and not any(training.identity.attempt for training in run.trace.trainings):
+    if not failure_of(run) and not any(
+        training.identity.attempt for training in run.trace.trainings
+    ):
         raise NoVerdict(
-            f"no step was made after the kill, yet the command succeeded{run.output_end()}"
+            f"no step was made after the kill, yet the command succeeded{output_end(run)}"
         )
 
     def again(plan: Plan) -> Run:
@@ -190,7 +196,7 @@ def _own_restart(training: Training, step: int) -> Iterator[Restart]:
         context=f"worker killed at {step}, restarted from step {checkpoint.step}",
         latest=step,
         again=again,
-        prepare=lambda plan: (training.launch("replay", plan), again),
+        prepare=lambda plan: (new_run(training, "replay", plan), again),
     )
 
 

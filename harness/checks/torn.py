@@ -10,6 +10,8 @@ from ..diagnose.causes import cause
 from ..errors import NoVerdict
 from ..launch import workspace
 from ..launch.checkpoints import Checkpoint
+from ..launch.declared import command_of, verified
+from ..launch.evidence import failure_of, problem_with
 from ..launch.run import Run
 from ..trace.plan import Plan, RunFolder
 from ..trace.reader import Trace
@@ -82,11 +84,11 @@ def check_saves(training: Training, example: Checkpoint, *, compared: bool) -> V
     reference = folder.launch(
         "crash in save", Plan(wait_in_saves=True), on_wait=stages.on_wait, paced=False
     )
-    training.verified(reference, "the run")
+    verified(training, reference, "the run")
     found = [site.checkpoint.path for _, site in stages.sites if site.checkpoint]
     if not any(path.is_relative_to(folder.path) for path in found):
         raise NoVerdict("no save into {dir} was followed by a step, so none could be crashed")
-    needs_path = training.parsed(restart=True).mentions("checkpoint")
+    needs_path = command_of(training, restart=True).mentions("checkpoint")
     steps, tried, safe = 0, 0, None
     for stage, site in stages.sites:
         if needs_path and not site.checkpoint and not safe:
@@ -113,9 +115,9 @@ def check_saves(training: Training, example: Checkpoint, *, compared: bool) -> V
 
 def _fault(reference: Run, run: Run, safe_step: int, rules: Rules) -> tuple[str | None, int]:
     """What went wrong, if anything, and how many steps were compared."""
-    if failure := run.failure():
+    if failure := failure_of(run):
         return failure, 0
-    if problem := run.problem():
+    if problem := problem_with(run):
         raise NoVerdict(f"the restart {problem}")
     start = min(training.first_step for training in run.trace.last_attempts) - 1
     if start < safe_step:

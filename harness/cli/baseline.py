@@ -9,6 +9,7 @@ import harness
 
 from ..baselines.options import current
 from ..errors import UsageError
+from ..launch.declared import command_of
 from ..verdict import Verdict
 from ..wording import counted
 from .trainings import declared
@@ -79,7 +80,7 @@ def _draw(args: argparse.Namespace) -> int:
 
 
 def _script_name(training: "harness.Training") -> str:
-    words = training.parsed().words
+    words = command_of(training).words
     for before, word in itertools.pairwise(("", *words)):
         if before == "-m" or word.endswith((".py", ".sh")):
             return word if before == "-m" else Path(word).stem

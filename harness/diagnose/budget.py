@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from ..errors import NoVerdict
+from ..launch.evidence import problem_with
 from ..launch.run import Run
 
 #: Replays go on for this many steps after the first difference, to find causes that come later.
@@ -29,6 +30,6 @@ class Budget:
             run = launch()
         except NoVerdict as reason:
             raise NoReplay(f"in a replay, {reason}") from None
-        if problem := run.problem(complete=not run.trace.events("interrupt")):
+        if problem := problem_with(run, complete=not run.trace.events("interrupt")):
             raise NoReplay(f"a replay {problem}")
         return run

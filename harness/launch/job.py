@@ -31,4 +31,4 @@ class Job:
     paced: bool = True
     #: It is the user's real training. Some of its ranks may be on other nodes, where this
     #: launcher does not see them reach the last step.
-    is_part: bool = False
+    is_recording: bool = False

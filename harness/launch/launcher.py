@@ -72,7 +72,7 @@ def _launch(job: Job, on_wait: OnWait) -> Run:
     sizes = {path.name: path.stat().st_size for path in sorted(folder.trace.glob(f"*{SUFFIX}"))}
     manifest = replace(manifest, seconds=seconds, ending=ending, exit_status=status, sizes=sizes)
     manifest.write(folder.trace)
-    run = Run(folder, directory, job.slot, is_part=job.is_part)
+    run = Run(folder, directory, job.slot, is_part=job.is_recording)
     pacing.run_ended(min((each.started for each in run.trace.trainings), default=0.0))
     return run
 
@@ -85,7 +85,7 @@ def _execute(
     folder: RunFolder,
     on_wait: OnWait,
 ) -> tuple[Ending, int]:
-    with contextlib.closing(Output(folder.output, whole=job.is_part)) as output:
+    with contextlib.closing(Output(folder.output, whole=job.is_recording)) as output:
         janitor.run_starts(folder)
         with pacing.turn_to_start(wait=job.paced and "clock" not in job.plan.pins):
             process = _start(job, words, environment, cwd, output.pipe)

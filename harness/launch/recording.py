@@ -8,7 +8,8 @@ from ..errors import UsageError
 from ..trace.plan import RunFolder
 from ..trace.reader import Trace
 from ..trace.records import Event
-from .run import Run, missing_rank
+from .evidence import missing_rank, problem_with
+from .run import Run
 
 _ENDINGS = {
     "running": "has not ended: `harness record` is still running, or was killed",
@@ -72,7 +73,7 @@ class Recording:
                 yield f"{title} {_ENDINGS[trace.manifest.ending]}"
             if damaged := [each.path for each in trace.trainings if each.path in trace.cut_off]:
                 yield f"{title} is cut off or damaged in {damaged[0].name}. Copy or record it again"
-            if problem := part.problem():
+            if problem := problem_with(part):
                 yield f"{title} {problem}"
         if missing := missing_rank(self.trace):
             yield (

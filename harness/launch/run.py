@@ -1,30 +1,17 @@
-"""A finished run, and whether it can serve as evidence."""
+"""A finished run."""
 
-import os
-import re
-import signal
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 from ..errors import NoVerdict
-from ..masking import masked
 from ..trace.plan import RunFolder
 from ..trace.reader import Trace
-
-_TAIL_BYTES = 16_000
-_TAIL_LINES = 15
-_PROBE = re.escape(str(Path(__file__).parents[1] / "probe"))
-_OWN_FRAMES = re.compile(
-    rf'(?m)^  File "(?:{_PROBE}.*|<string>", line 1, in <module>)\n(?:    .*\n)*'
-)
-_TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f]")
 
 
 @dataclass(eq=False, repr=False)
 class Run:
-    """One execution of a training."""
+    """One execution of a training. Public are `directory`, `output`, `metrics` and `trace`."""
 
     folder: RunFolder
     #: What `{dir}` stood for.
@@ -55,94 +42,5 @@ class Run:
             raise NoVerdict(self.filed_metrics)
         return found | self.filed_metrics
 
-    def problem(self, *, complete: bool = True) -> str | None:
-        """Why nothing can be concluded from this run. One that was crashed is not `complete`."""
-        return next(self._problems(complete), None)
-
-    def failure(self) -> str | None:
-        """How the command itself went wrong, with the end of its output."""
-        manifest = self.trace.manifest
-        errors = [training.error for training in self.trace.last_attempts if training.error]
-        if manifest.ending == "timed out":
-            reason = (
-                f"timed out after {manifest.seconds:.0f} s; raise the timeout or limit the steps"
-            )
-        elif manifest.ending == "hung":
-            reason = (
-                "hangs: for a long time it recorded nothing, printed nothing and computed nothing. "
-                "If it rightly waits, give it a timeout"
-            )
-        elif manifest.ending != "exited":
-            return None
-        elif (status := manifest.exit_status or 0) < 0:
-            reason = f"was killed by a signal ({signal.strsignal(-status)})"
-            reason += ", as happens when memory runs out" if -status == signal.SIGKILL else ""
-        elif status:
-            reason = f"exited with status {status}"
-        elif errors:
-            reason = f"exited with status 0, but its training loop ended in {masked(errors[0])}"
-        else:
-            return None
-        return f"{reason}{self.output_end()}"
-
-    def refusal(self) -> str | None:
-        for action, path, where in self.folder.posted("refusals"):
-            verb = "delete" if action == "remove" else "move" if action == "move" else "overwrite"
-            return (
-                f"was stopped before it could {verb} {path}{f' ({where})' if where else ''}, "
-                "which was there before the check. Point the script's output at {dir}, a new "
-                "folder for each run, or start it there with --cwd {dir}"
-            )
-        return None
-
-    def output_end(self) -> str:
-        if not self.folder.output.is_file():
-            return ""
-        with self.folder.output.open("rb") as file:
-            file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
-            text = _OWN_FRAMES.sub("", file.read().decode(errors="replace"))
-        # Of a progress bar, only what was drawn last.
-        lines = [line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n")]
-        lines = [line for line in lines if line.strip()][-_TAIL_LINES:]
-        shown = [masked(_TERMINAL_CODES.sub("", line)[:1000])[:300] for line in lines]
-        if not shown:
-            return ". It printed nothing."
-        return ". Its output ends:\n" + "\n".join(f"| {line}" for line in shown)
-
-    def _problems(self, complete: bool) -> Iterator[str]:
-        trace = self.trace
-        if refusal := self.refusal():
-            yield refusal
-        if trace.manifest.ending == "stalled":
-            yield "has ranks that do not reach the same step. Give every rank as many batches"
-        for fault in trace.faults:
-            yield f"could not be recorded. If the disk is not full, please report this: {fault}"
-        if (complete or trace.manifest.ending in ("timed out", "hung")) and (
-            failure := self.failure()
-        ):
-            yield failure
-        if not trace.trainings:
-            yield (
-                "recorded no step. A step is a call of a torch.optim optimizer, or of "
-                "harness.mark_step. The probe comes in through PYTHONPATH, so the command must "
-                "keep that, and use Python 3.11 or newer without -I, -E or -S"
-                f"{self.output_end()}"
-            )
-        if trace.cut_off and complete and trace.manifest.ending == "exited":
-            yield f"left an incomplete trace, {trace.cut_off[0]}. Is the disk full?"
-        if not self.is_part and (missing := missing_rank(trace)):
-            yield (
-                f"recorded nothing from {missing}. Every rank must keep PYTHONPATH, step an "
-                "optimizer, and run on this machine; on several, use `harness record` on each"
-            )
-
     def __repr__(self) -> str:
         return f"<run in {self.folder.root}>"
-
-
-def missing_rank(trace: Trace) -> str | None:
-    """The first that there is no trace of, as "rank 2 of 4"."""
-    for group in trace.groups.values():
-        if missing := set(range(group[0].ranks)) - {each.identity.rank for each in group}:
-            return f"rank {min(missing)} of {group[0].ranks}"
-    return None

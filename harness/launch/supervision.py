@@ -53,16 +53,16 @@ def supervise(
             # Without the probe, nothing would ever stop a run that is meant to be cut short.
             if (job.plan.stop_at or job.plan.stop_after_save) and any(folder.trace.glob("*.fault")):
                 return "stopped"
-            if job.is_part and folder.longest_wait() > _PART_PATIENCE:
+            if job.is_recording and folder.longest_wait() > _PART_PATIENCE:
                 return "stopped"
             if folder.longest_wait() > _RANK_PATIENCE:
                 return "stalled"
-            if job.timeout is None and not job.is_part and pulse.has_stopped(now):
+            if job.timeout is None and not job.is_recording and pulse.has_stopped(now):
                 return "hung"
             progress.update(now - started)
         time.sleep(0.01)
     # The first node to be stopped may take the others with it.
-    return "stopped" if job.is_part and folder.longest_wait() else "exited"
+    return "stopped" if job.is_recording and folder.longest_wait() else "exited"
 
 
 def side_by_side(tasks: Sequence[Callable[[], Run]], jobs: int) -> list[Run]:

@@ -10,6 +10,7 @@ from ..checks.metric import check_metric
 from ..checks.rerun import check_rerun
 from ..checks.resume import check_resume
 from ..errors import UsageError
+from ..launch.declared import command_of
 from ..training import Training
 
 
@@ -31,9 +32,9 @@ def suite(
     if not isinstance(training, Training):
         raise UsageError(f"suite takes a harness.Training, not {training!r}.")
     devices = [pytest.param("cpu", marks=pytest.mark.cpu)]
-    if training.on("cpu").parsed() != training.on("cuda").parsed():
+    if command_of(training.on("cpu")) != command_of(training.on("cuda")):
         devices.append(pytest.param("cuda", marks=pytest.mark.gpu))
-    restarts = training.parsed(restart=True) != training.parsed()
+    restarts = command_of(training, restart=True) != command_of(training)
     crashes = [None] * restarts if crash_at is None else list(crash_at)
     lows, highs = at_least or {}, at_most or {}
 

@@ -79,7 +79,7 @@ class Staging:
             directory=order.directory,
             checkpoint=checkpoint,
             # The host hears of every rank.
-            is_part=False,
+            is_recording=False,
         )
 
     def manifest(self, host: Node) -> Manifest:

@@ -1,0 +1,15 @@
+"""Checks the arguments of the public API early, before any run is made."""
+
+import math
+from numbers import Integral, Real
+
+from .errors import UsageError
+
+
+def require_whole(name: str, value: object, lowest: int = 1) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < lowest:
+        raise UsageError(f"{name} must be a whole number from {lowest} up, not {value!r}.")
+
+
+def is_number(value: object) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool) and not math.isnan(value)

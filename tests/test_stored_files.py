@@ -1,7 +1,9 @@
 """Whatever has become of a stored file, reading it gives what was stored or a clear error."""
 
 import contextlib
+import json
 import shutil
+import struct
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -10,6 +12,7 @@ from hypothesis import strategies as st
 from harness import HarnessError
 from harness.baselines import history
 from harness.baselines.store import Store
+from harness.trace.frames import read_frames
 from harness.trace.reader import Trace
 from tests.scripts import FIXTURES
 
@@ -63,3 +66,34 @@ def test_a_trace(tmp_path, path, data):
         steps = [step for training in trace.trainings for step in training.steps()]
         assert steps == stored[: len(steps)]
         assert trace.cut_off or len(steps) == len(stored)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"sizes": {"[" * 5000 + ".trace": 1}},
+        {"sizes": {"a\0.trace": 1}},
+        {"sizes": ["a.trace"]},
+        {"ending": "exXted"},
+        {"command": [1]},
+        {"variables": {"A": 1}},
+        {"started": 10**400},
+        {"exit_status": -1000},
+    ],
+    ids=lambda change: next(iter(change)),
+)
+def test_a_manifest_that_no_run_leaves(tmp_path, change):
+    stored = json.loads((TRACE / "manifest.json").read_text())
+    (tmp_path / "manifest.json").write_text(json.dumps(stored | change))
+    with pytest.raises(HarnessError, match="Record the run again"):
+        Trace(tmp_path)
+
+
+def test_a_wrong_length_cannot_make_a_frame_swallow_the_next(tmp_path):
+    shutil.copytree(TRACE, tmp_path, dirs_exist_ok=True)
+    (path,) = tmp_path.glob("*.trace")
+    first, second, *_ = read_frames(path)
+    data = bytearray(path.read_bytes())
+    struct.pack_into("<I", data, first.start + 8, second.end - second.start)
+    path.write_bytes(data)
+    assert Trace(tmp_path).cut_off == [path]

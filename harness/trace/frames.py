@@ -13,7 +13,9 @@ FORMAT = 1
 SUFFIX = ".trace"
 
 _TITLE = b"training-harness trace "
-_HEAD = struct.Struct("<IIII")  # the lengths of the JSON and the blob, then the CRC-32 of each
+# The CRC-32 of all that follows it but the blob; the lengths of the JSON and the blob; its CRC-32.
+_CHECKSUM, _SIZES = struct.Struct("<I"), struct.Struct("<III")
+_HEAD = struct.Struct("<IIII")
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 _decode = json.JSONDecoder().raw_decode
 
@@ -35,8 +37,8 @@ class FrameWriter:
 
     def append(self, record: dict[str, Any], blob: bytes = b"") -> None:
         text = _encode(record).encode()
-        head = _HEAD.pack(len(text), len(blob), zlib.crc32(text), zlib.crc32(blob))
-        self._write(head + text + blob)
+        checked = _SIZES.pack(len(text), len(blob), zlib.crc32(blob)) + text
+        self._write(_CHECKSUM.pack(zlib.crc32(checked)) + checked + blob)
 
     def close(self) -> None:
         self._file.close()
@@ -84,9 +86,12 @@ def _frame_at(file: BinaryIO, start: int, size: int) -> Frame | None:
     file.seek(start)
     if len(head := file.read(_HEAD.size)) < _HEAD.size:
         return None
-    text_size, blob_size, checksum, blob_checksum = _HEAD.unpack(head)
+    checksum, text_size, blob_size, blob_checksum = _HEAD.unpack(head)
     end = start + _HEAD.size + text_size + blob_size
-    if not text_size or end > size or zlib.crc32(text := file.read(text_size)) != checksum:
+    if not text_size or end > size:
+        return None
+    text = file.read(text_size)
+    if zlib.crc32(text, zlib.crc32(head[_CHECKSUM.size :])) != checksum:
         return None
     return Frame(_decode(text.decode())[0], start, end, blob_size, blob_checksum)
 

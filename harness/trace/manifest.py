@@ -2,14 +2,14 @@
 
 import json
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from types import UnionType
-from typing import Literal
+from typing import Any, Literal, get_args
 
 from ..errors import TraceError
-from .frames import FORMAT, check_format
+from .frames import FORMAT, SUFFIX, check_format
 
 Ending = Literal["running", "exited", "crashed", "stopped", "timed out", "stalled", "hung"]
 
@@ -28,12 +28,31 @@ _VARIABLES = (
     "PYTHONHASHSEED",
     "TORCHDYNAMO_DISABLE",
 )
-_TYPES: dict[str, type | UnionType] = {
-    **dict.fromkeys(["cwd", "platform", "ending"], str),
-    **dict.fromkeys(["variables", "sizes"], dict),
-    **dict.fromkeys(["started", "seconds"], int | float),
-    "command": list,
-    "exit_status": int | None,
+_FILE_NAME = re.compile(rf"[\w-]{{1,100}}{re.escape(SUFFIX)}", re.ASCII)
+
+
+def _is_text(value: object) -> bool:
+    return isinstance(value, str)
+
+
+def _is_time(value: object) -> bool:
+    return isinstance(value, int | float) and abs(value) < 1e11
+
+
+_VALID: dict[str, Callable[[Any], bool]] = {
+    "command": lambda words: isinstance(words, list) and all(map(_is_text, words)),
+    "cwd": _is_text,
+    "variables": lambda variables: all(map(_is_text, variables.values())),
+    "platform": _is_text,
+    "started": _is_time,
+    "seconds": _is_time,
+    "ending": get_args(Ending).__contains__,
+    "exit_status": lambda status: (
+        status is None or (isinstance(status, int) and -65 < status < 256)
+    ),
+    "sizes": lambda sizes: all(
+        _FILE_NAME.fullmatch(name) and isinstance(size, int) for name, size in sizes.items()
+    ),
 }
 
 
@@ -67,8 +86,8 @@ class Manifest:
             fields = json.loads(path.read_bytes())
             check_format(fields.pop("format"), path)
             manifest = cls(**fields)
-            if wrong := [name for name in fields if not isinstance(fields[name], _TYPES[name])]:
-                raise ValueError(f"{wrong[0]} is of the wrong type")
+            if wrong := [name for name in fields if not _VALID[name](fields[name])]:
+                raise ValueError(f"{wrong[0]} has a value that no run leaves")
             return manifest
         except FileNotFoundError:
             raise TraceError(

@@ -1,9 +1,9 @@
 """However the harness is ended, it leaves no process, port or folder, and spares the user's files."""
 
+import contextlib
 import json
 import os
 import signal
-import socket
 import subprocess
 import sys
 import tempfile
@@ -13,6 +13,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from harness.launch.processes import ProcessTree, is_alive
 from harness.scenarios.declarations import Linear
 
 RANKS_WITH_WORKERS = """
@@ -33,13 +34,6 @@ TORCHRUN = ["torchrun", "--nproc-per-node=2", "--master-port={port}", "train.py"
 FORKED = ["python", "train.py", "{port}"]
 
 
-def is_alive(process):
-    try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
-
-
 def interrupted(command, how, is_ready):
     """Gives the exit status, having seen that nothing is left."""
     Path("mine.txt").write_text("mine")
@@ -50,23 +44,22 @@ def interrupted(command, how, is_ready):
                 assert check.poll() is None
                 time.sleep(0.05)
             family = psutil.Process(check.pid).children(recursive=True)
-            ports = {
-                c.laddr.port for each in family for c in connections(each) if c.status == "LISTEN"
-            }
+            sockets = listening_sockets(family)
             check.send_signal(how)
         # After a signal that cannot be caught, the janitor does the work.
         deadline = time.monotonic() + (60 if check.returncode < 0 else 0)
         while any(map(is_alive, family)) and time.monotonic() < deadline:
             time.sleep(0.05)
-        assert ports
         assert list(filter(is_alive, family)) == []
+        assert sockets
+        # Not by trying their ports, which any other program may have taken by now.
+        tables = "".join(path.read_text() for path in Path("/proc/net").glob("tcp*"))
+        assert [row for row in map(str.split, tables.splitlines()) if row[9] in sockets] == []
         # These two are torch's own, which an uninterrupted run leaves as well.
         left = [str(path.relative_to(temporary)) for path in Path(temporary).rglob("*")]
         assert [
             name for name in left if not name.startswith(("torchinductor", "torchelastic"))
         ] == []
-    for port in ports:
-        socket.create_server(("127.0.0.1", port)).close()
     assert Path("mine.txt").read_text() == "mine"
     return check.returncode
 
@@ -76,11 +69,14 @@ def hear_ctrl_c():
     signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
-def connections(process):
-    try:
-        return process.net_connections()
-    except psutil.Error:
-        return []
+def listening_sockets(processes):
+    """Their inodes."""
+    found = set()
+    for process in processes:
+        with contextlib.suppress(psutil.Error, OSError):
+            files = [each.fd for each in process.net_connections() if each.status == "LISTEN"]
+            found.update(str(Path(f"/proc/{process.pid}/fd/{fd}").stat().st_ino) for fd in files)
+    return found
 
 
 def both_ranks_are_ready(_):
@@ -121,3 +117,19 @@ def test_with_ray(write, how):
 def test_pytest_that_is_terminated_with_ray(write):
     command = [sys.executable, "-m", "harness", "suite", "-m", "cpu and linear", "-k", "numpy"]
     assert interrupted(command, signal.SIGTERM, ray_is_training) == -signal.SIGTERM
+
+
+def test_a_process_whose_first_thread_has_ended_is_ended_too(write):
+    source = """
+import ctypes, threading, time
+threading.Thread(target=time.sleep, args=[600]).start()
+ctypes.CDLL(None).pthread_exit(0)
+"""
+    with subprocess.Popen([sys.executable, write(source)]) as process:
+        try:
+            while psutil.Process(process.pid).status() != psutil.STATUS_ZOMBIE:
+                time.sleep(0.01)
+            ProcessTree(process.pid, None).kill()
+            assert process.poll() is not None
+        finally:
+            process.kill()

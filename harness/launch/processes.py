@@ -26,7 +26,7 @@ class ProcessTree:
 
     def look(self) -> None:
         """Remember the descendants, which may be orphans by the time they are to be ended."""
-        self._known = {process for process in self._known if _is_alive(process)}
+        self._known = {process for process in self._known if is_alive(process)}
         pids = {process.pid for process in self._known}
         everyone = list(psutil.process_iter(["ppid"]))
         while children := [p for p in everyone if p.info["ppid"] in pids and p.pid not in pids]:
@@ -69,15 +69,19 @@ class ProcessTree:
         """False if one cannot be ended, such as a process stuck in a driver."""
         # Not psutil.wait_procs, which would take the exit status from whoever started them.
         deadline = time.monotonic() + 30
-        while any(map(_is_alive, processes)):
+        while any(map(is_alive, processes)):
             if time.monotonic() > deadline:
                 return False
             time.sleep(0.005)
         return True
 
 
-def _is_alive(process: psutil.Process) -> bool:
+def is_alive(process: psutil.Process) -> bool:
     try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+        # A process shows as a zombie once its first thread has ended. The others still hold its
+        # files and ports.
+        return process.is_running() and (
+            process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
+        )
     except psutil.Error:
         return False

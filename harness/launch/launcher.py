@@ -4,6 +4,7 @@ import contextlib
 import logging
 import os
 import platform
+import secrets
 import socket
 import subprocess
 import time
@@ -27,6 +28,9 @@ log = logging.getLogger("harness")
 
 _BOOT = Path(__file__).parents[1] / "probe" / "boot"
 _SCRIPTS = (".py", ".sh")
+# The script binds its port seconds later. So not one that the system may hand out meanwhile, nor
+# one of Ray's workers', nor torchrun's default.
+_PORTS = range(20_000, 29_000)
 
 #: Files outside `{dir}` that this process's runs wrote, with their time of change. They are not
 #: the user's, so later runs may write them again.
@@ -47,7 +51,8 @@ def _launch(job: Job, on_wait: OnWait) -> Run:
     folder = RunFolder(job.root or workspace.new_folder(job.label))
     directory = job.directory or folder.root / "dir"
     directory.mkdir(exist_ok=True)
-    values = {"dir": str(directory), "port": str(_free_port())}
+    values = {"dir": str(directory)}
+    values |= {"port": str(_free_port())} if job.command.mentions("port") else {}
     values |= {"checkpoint": str(job.checkpoint)} if job.checkpoint else {}
     cwd = Path(fill(job.cwd or ".", values)).absolute()
     if not cwd.is_dir():
@@ -161,6 +166,8 @@ def _find_script(words: tuple[str, ...], cwd: Path) -> list[str]:
 
 
 def _free_port() -> int:
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        return int(listener.getsockname()[1])
+    for _ in range(100):
+        with socket.socket() as listener, contextlib.suppress(OSError):
+            listener.bind(("127.0.0.1", port := secrets.choice(_PORTS)))
+            return port
+    raise NoVerdict("no port on 127.0.0.1 is free for {port}. Is the loopback interface up?")

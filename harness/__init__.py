@@ -2,6 +2,8 @@
 
 The names below are the public API, and docs/reference.md describes them. They are imported when
 first used, so that pytest and `harness --help` start as fast as without them.
+
+PYTEST_DONT_REWRITE: `harness suite` imports this before pytest starts, which would warn of that.
 """
 
 import importlib

@@ -13,7 +13,7 @@ from tqdm import tqdm
 import harness
 from harness.checks.logs import compare_logs
 from harness.logs import files
-from harness.logs.formats import custom
+from harness.logs.formats import patterns
 from harness.logs.read import read_log
 from tests.logs import FORMATS, SAMPLES, TEXT_FORMATS, after, loss, rows, save
 
@@ -22,7 +22,7 @@ from tests.logs import FORMATS, SAMPLES, TEXT_FORMATS, after, loss, rows, save
 def read(tmp_path):
     def read(content, pattern=None):
         path = content if hasattr(content, "exists") else save(tmp_path / "log", content)
-        log = read_log(path, "log", pattern and custom.compiled(pattern))
+        log = read_log(path, "log", pattern and patterns.compiled(pattern))
         return {
             name: dict(zip(series.steps.tolist(), series.values.tolist(), strict=True))
             for name, series in log.series.items()

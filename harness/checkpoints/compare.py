@@ -7,11 +7,12 @@ from pathlib import Path
 
 from ..errors import NoVerdict, UsageError
 from ..masking import is_secret_name
+from ..tolerance import Tolerance
 from . import names
 from .arrays import Array
 from .entries import EMPTY, META, Entries
 from .read import read
-from .values import Gap, Tolerance, gap, shown
+from .values import Gap, gap, shown
 
 
 @dataclass

@@ -10,10 +10,10 @@ from pathlib import Path
 
 from ..errors import NoVerdict
 from ..picture import Picture
+from ..tolerance import Tolerance
 from ..verdict import Verdict
 from ..wording import counted, first_of
 from .compare import Findings
-from .values import Tolerance
 
 #: For each part of the checkpoint, and of the parts. The JSON has them all.
 _LISTED = 8

@@ -2,22 +2,16 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..masking import masked
+from ..tolerance import Tolerance
 from .arrays import Array
 
 _SHOWN = 60
-
-
-class Tolerance(NamedTuple):
-    """For floating-point numbers only: a counter or a generator's state is right or wrong."""
-
-    rtol: float = 0.0
-    atol: float = 0.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,9 +46,10 @@ def shown(value: Any) -> str:
 
 def _agree(a: Any, b: Any, tolerance: Tolerance) -> bool:
     if isinstance(a, float) and isinstance(b, float):
-        limit = tolerance.atol + tolerance.rtol * max(abs(a), abs(b))
-        if (math.isnan(a) and math.isnan(b)) or (math.isfinite(a - b) and abs(a - b) <= limit):
+        if math.isnan(a) and math.isnan(b):
             return True
+        if a != b and math.isfinite(a - b):
+            return bool(abs(a - b) <= tolerance.allowed(a, b))
     return bool(a == b)
 
 
@@ -119,7 +114,8 @@ def _measure(
         apart = np.where(off, np.nan_to_num(apart, nan=np.inf, posinf=np.inf), 0)
         # An infinity that both hold, as in a mask, must not dwarf every difference.
         x, y = (np.where(np.isfinite(each), each, 0) for each in (x, y))
+    # A counter or a generator's state is right or wrong.
     if is_float and any(tolerance):
-        off &= apart > tolerance.atol + tolerance.rtol * np.maximum(abs(x), abs(y))
+        off &= apart > tolerance.allowed(x, y)
     squares = [float(np.einsum("i,i", each, each.conj()).real) for each in (apart, x, y)]
     return int(np.count_nonzero(off)), float(apart.max()), squares

@@ -10,6 +10,7 @@ from typing import Literal
 from ..checkpoints.formats import is_checkpoint, is_unfinished
 from ..errors import UsageError
 from ..launch.recording import traces_in
+from ..tolerance import Tolerance
 from ..verdict import Verdict
 from .common import check
 
@@ -44,6 +45,7 @@ def check_files(
         if not isinstance(value, int | float) or not 0 <= value < math.inf:
             raise UsageError(f"{name} must be a number from 0 up, not {value!r}.")
     only, ignore = ([names] if isinstance(names, str) else list(names) for names in (only, ignore))
+    tolerance = Tolerance(rtol, atol)
     first, second = _path(a), None if b is None else _path(b)
     try:
         kind = _common_kind(first, second)
@@ -54,17 +56,13 @@ def check_files(
         if kind == "log":
             from .logs import compare_logs
 
-            verdict = compare_logs(
-                first, second, rtol=rtol, atol=atol, only=only, ignore=ignore, pattern=pattern
-            )
+            verdict = compare_logs(first, second, tolerance, only, ignore, pattern)
         elif second is None:
             raise UsageError(f"{first} is a {kind}. Name a second one to compare it with.")
         elif kind == "checkpoint":
             from ..checkpoints.compare import compare
             from ..checkpoints.report import verdict_on
-            from ..checkpoints.values import Tolerance
 
-            tolerance = Tolerance(rtol, atol)
             found = compare(first, second, tolerance, only, ignore)
             verdict = verdict_on(found, first, second, tolerance)
         else:

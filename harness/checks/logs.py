@@ -8,29 +8,28 @@ from pathlib import Path
 from ..diagnose.causes import cause
 from ..logs import describe
 from ..logs.compare import compare
+from ..logs.details import details
 from ..logs.drawing import picture
-from ..logs.formats import custom
-from ..logs.patterns import hints
-from ..logs.precision import Tolerance
+from ..logs.formats import patterns
+from ..logs.hints import hints
 from ..logs.read import read_log
+from ..tolerance import EXACT, Tolerance
 from ..verdict import Verdict
 
 
 def compare_logs(
     a: Path,
     b: Path | None,
-    *,
-    rtol: float = 0,
-    atol: float = 0,
+    tolerance: Tolerance = EXACT,
     only: Sequence[str] = (),
     ignore: Sequence[str] = (),
     pattern: str | None = None,
 ) -> Verdict:
     """Raises UsageError for a file that cannot be read, and NoVerdict if nothing is in common."""
-    expression = None if pattern is None else custom.compiled(pattern)
+    expression = None if pattern is None else patterns.compiled(pattern)
     paths = [a] if b is None else [a, b]
     logs = [read_log(*each, expression) for each in zip(paths, _labels(paths), strict=True)]
-    comparison = compare(logs, Tolerance(rtol, atol), only, ignore)
+    comparison = compare(logs, tolerance, only, ignore)
 
     suggested = hints(comparison)
     restart = bool(comparison.resumed_at)
@@ -52,7 +51,7 @@ def compare_logs(
         difference=difference,
         causes=tuple(causes),
         notes=(*(hint.text for hint in suggested if not hint.cause), *describe.notes(comparison)),
-        details=describe.details(comparison),
+        details=details(comparison),
         picture=functools.partial(picture, comparison),
     )
 

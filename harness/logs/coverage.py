@@ -6,8 +6,8 @@ from itertools import pairwise, permutations
 
 import numpy as np
 
-from .align import all_steps, distinct, restarts, without
 from .log import Ints, Log, Series
+from .steps import all_steps, distinct, restarts_in, without
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ def lack(log: Log, other: Log, names: list[str]) -> Lack | None:
 def lack_in_repeat(log: Log, name: str, *, may_stop: bool) -> Lack | None:
     """What a restart that appended to the log leaves out of the steps that were there."""
     series = log.series[name]
-    if not restarts(series):
+    if not restarts_in(series):
         return None
     falls = np.flatnonzero(series.steps[1:] <= series.steps[:-1]) + 1
     passes = [series[start:end] for start, end in pairwise([0, *falls, len(series)])]

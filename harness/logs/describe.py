@@ -1,14 +1,12 @@
-"""A comparison of logs in words, and as data for JSON."""
+"""A comparison of logs in words."""
 
 from collections import defaultdict
-from typing import Any
 
 import numpy as np
 
 from ..verdict import Difference
 from ..wording import counted
-from . import align
-from .compare import Comparison, Pair
+from .comparison import Comparison, Pair
 from .coverage import Lack
 from .log import Ints, Log, Series
 from .names import listed
@@ -24,7 +22,7 @@ _MOST_NOTES_OF_A_LOG = 3
 def summary(comparison: Comparison) -> str:
     logs, steps = comparison.logs, comparison.steps
     extent = f"{counted(len(steps), 'step')} ({_range(steps)})"
-    if lines := _lines_compared(comparison):
+    if lines := comparison.lines_compared:
         extent += f", {counted(lines, 'line')}"
     compared = f"{len(comparison.pairs):,} series over {extent}"
     if comparison.differing:
@@ -46,12 +44,6 @@ def summary(comparison: Comparison) -> str:
 
 def _range(steps: Ints) -> str:
     return f"{steps[0]}" if len(steps) == 1 else f"{steps[0]} to {steps[-1]}"
-
-
-def _lines_compared(comparison: Comparison) -> int | None:
-    if not comparison.logs[-1].has_lines:
-        return None
-    return len(align.all_steps([pair.second.lines for pair in comparison.pairs]))
 
 
 def _place(comparison: Comparison, pair: Pair) -> str:
@@ -118,7 +110,7 @@ def notes(comparison: Comparison) -> list[str]:
     for side, log in enumerate(comparison.logs):
         found += _notes_of(comparison, side)
         found += [f"{log.label}: {note}" for note in log.notes[:_MOST_NOTES_OF_A_LOG]]
-    if unpaired := _unpaired(comparison):
+    if unpaired := comparison.unpaired:
         found.append(f"not compared, for want of a common step: {listed(unpaired)}")
     by_reason = defaultdict(list)
     for name, why in comparison.selection.set_aside.items():
@@ -148,14 +140,14 @@ def _notes_of(comparison: Comparison, side: int) -> list[str]:
         found.append(f"{log.label} goes back from step {reached} to step {resumed}{anew}{more}")
     if blank := _blank_at_start(comparison, side):
         found.append(f"{log.label} has no {listed(blank)} at its first step, unlike the other log")
-    steps, own = _own_steps(comparison, side), []
+    steps, own = comparison.own_steps(side), []
     if len(steps):
         turns = np.diff(np.searchsorted(comparison.spans[-1 - side], steps)).nonzero()[0] + 1
         where = f"between {steps[0]} and {steps[-1]}"
         if len(turns) < 3:
             where = ", ".join(map(_range, np.split(steps, turns)))
         own.append(f"{counted(len(steps), 'step')} ({where})")
-    if series := _own_series(comparison, side):
+    if series := comparison.own_series(side):
         own.append(f"the series {listed(series)}")
     if own:
         found.append(f"only {log.label} has {', and '.join(own)}")
@@ -172,54 +164,3 @@ def _blank_at_start(comparison: Comparison, side: int) -> list[str]:
         for name in late
         if start in other.series[name].steps and start not in log.series[name].steps
     ]
-
-
-def _own_steps(comparison: Comparison, side: int) -> Ints:
-    spans = comparison.spans
-    return align.without(spans[side], spans[-1 - side])
-
-
-def _own_series(comparison: Comparison, side: int) -> list[str]:
-    other = comparison.logs[-1 - side]
-    return [name for name in comparison.selection.chosen if name not in other.series]
-
-
-def _unpaired(comparison: Comparison) -> list[str]:
-    paired = {pair.name for pair in comparison.pairs}
-    chosen = (name for name in comparison.selection.chosen if name not in paired)
-    return [name for name in chosen if all(name in log.series for log in comparison.logs)]
-
-
-def details(comparison: Comparison) -> dict[str, Any]:
-    return {
-        "kind": "logs",
-        "series": {
-            pair.name: {
-                "points": len(pair.steps),
-                "differing": pair.differing,
-                "first_step": pair.first_step,
-                "trend": pair.trend if pair.differing else None,
-                "largest_distance": float(pair.distances(slice(pair.onset, None)).max())
-                if pair.differing
-                else None,
-            }
-            for pair in comparison.pairs
-        },
-        "lines_compared": _lines_compared(comparison),
-        "set_aside": comparison.selection.set_aside
-        | dict.fromkeys(_unpaired(comparison), "no common step"),
-        "logs": [_details_of(comparison, side) for side in range(len(comparison.logs))],
-    }
-
-
-def _details_of(comparison: Comparison, side: int) -> dict[str, Any]:
-    log, span = comparison.logs[side], comparison.spans[side]
-    return {
-        "format": log.format,
-        "first_step": int(span[0]),
-        "last_step": int(span[-1]),
-        "only_series": _own_series(comparison, side),
-        "only_steps": len(_own_steps(comparison, side)),
-        "missing_steps": sum(len(lack.steps) for lack in comparison.lacks if lack.log is log),
-        "restarts": [resumed for _, resumed in comparison.restarts[side]],
-    }

@@ -3,9 +3,10 @@
 import numpy as np
 
 from ..picture import Curve, Map, Picture
-from . import align, names
-from .compare import Comparison, Pair
+from . import names
+from .comparison import Comparison, Pair
 from .log import Series
+from .steps import all_steps, standing
 
 _MOST_CURVES = 12
 _MOST_ROWS = 200
@@ -24,7 +25,7 @@ def picture(comparison: Comparison) -> Picture:
     shown = ranked[:_MOST_CURVES]
     # A log that is written every ten steps does not show at which of them the checkpoint was.
     resumed = np.array(comparison.resumed_at, dtype=np.int64)
-    exact = np.isin(resumed - 1, align.all_steps(comparison.spans))
+    exact = np.isin(resumed - 1, all_steps(comparison.spans))
     marks = {
         "checkpoint": (resumed[exact] - 1).tolist(),
         "first step after the restart": resumed[~exact].tolist(),
@@ -49,7 +50,7 @@ def _curves(comparison: Comparison, pair: Pair) -> list[Curve]:
         (whole,) = sides
         before, after = whole[whole.steps <= pair.steps[-1]], whole[whole.steps >= pair.steps[0]]
         sides = [before[::-1], after]
-    return [Curve(each.steps, each.values) for each in map(align.standing, sides)]
+    return [Curve(each.steps, each.values) for each in map(standing, sides)]
 
 
 def _envelope(comparison: Comparison, pair: Pair) -> Curve:

@@ -13,7 +13,6 @@ from .log import Unreadable
 MAX_BYTES = 512 * 2**20
 _CHUNK = 2**20
 _GARBLED = "[\x01-\x06\x0e-\x19\ufffd]"
-_LOG_SUFFIXES = {".csv", ".tsv", ".jsonl", ".ndjson", ".log", ".txt", ".out"}
 
 
 def content(path: Path) -> bytes:
@@ -67,25 +66,3 @@ def as_utf8(data: bytes) -> bytes:
         data = data.replace(b"\r\n", b"\n").replace(b"\r\n", b"\n")
         data = data if b"\n" in data else data.replace(b"\r", b"\n")
     return data
-
-
-def logs_in(folder: Path) -> list[Path]:
-    """The files that make up the folder's log, oldest first."""
-    files = sorted((path for path in folder.rglob("*") if path.is_file()), key=_naturally)
-    for name in ("tfevents", "metrics.csv"):
-        if found := [path for path in files if name in path.name]:
-            return found
-    if states := [path for path in files if path.name == "trainer_state.json"]:
-        # Each holds the whole history so far, and the one at the top is written last.
-        return [path for path in states if path.parent == folder] or states[-1:]
-    found = [path for path in files if _LOG_SUFFIXES & set(path.suffixes)]
-    if len(found) > 1:
-        raise Unreadable(f"holds several logs, as {found[0].name} and {found[1].name}. Give one.")
-    if not found:
-        raise Unreadable("holds no event file, metrics.csv or other log. Give the log itself.")
-    return found
-
-
-def _naturally(path: Path) -> list[str]:
-    """Sorts version_10 after version_9."""
-    return [re.sub(r"\d+", lambda digits: digits[0].zfill(20), part) for part in path.parts]

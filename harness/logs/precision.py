@@ -5,19 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..tolerance import Tolerance
 from .log import Cut, Floats, Mask, Series
 
 #: More digits than these are taken for all that a float has.
 _MOST_DIGITS = 12
 _SAMPLE = 2000
-
-
-class Tolerance(NamedTuple):
-    rtol: float = 0
-    atol: float = 0
-
-    def allowed(self, first: Floats, second: Floats) -> Floats:
-        return np.asarray(self.atol + self.rtol * np.maximum(np.abs(first), np.abs(second)))
 
 
 class Rounding(NamedTuple):

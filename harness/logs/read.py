@@ -5,17 +5,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..errors import UsageError
-from ..wording import counted
-from . import files
-from .formats import console, custom, events, records, table
-from .log import Cut, Log, Unreadable, joined
+from . import files, folders
+from .formats import console, events, patterns, records, table
+from .log import Cut, Log, Unreadable
 
 
 def read_log(path: Path, label: str, pattern: re.Pattern[str] | None = None) -> Log:
     parts = {}
     current = path
     try:
-        for current in files.logs_in(path) if path.is_dir() else [path]:
+        for current in folders.logs_in(path) if path.is_dir() else [path]:
             data = files.content(current)
             # A writer that was killed at once leaves an empty file beside the others.
             if data or current == path:
@@ -28,7 +27,7 @@ def read_log(path: Path, label: str, pattern: re.Pattern[str] | None = None) -> 
         raise UsageError(f"{current} cannot be read: {error.strerror}.") from None
     if not any(part.series for part in parts.values()):
         raise UsageError(f"{path} holds no values yet. Give a log with at least one step.")
-    return replace(parts.get(path) or _of_folder(path, parts), label=label)
+    return replace(parts.get(path) or folders.as_one_log(path, parts), label=label)
 
 
 def _parse(data: bytes, pattern: re.Pattern[str] | None) -> Log:
@@ -36,7 +35,7 @@ def _parse(data: bytes, pattern: re.Pattern[str] | None) -> Log:
         return log
     data = files.as_utf8(data)
     if pattern:
-        log = custom.read(data.decode(), pattern)
+        log = patterns.read(data.decode(), pattern)
     else:
         log = records.read(data) or table.read(data) or console.read(data.decode())
     if log is None:
@@ -64,32 +63,3 @@ def _allow_for_cut(log: Log, cut: Cut) -> None:
             for name, each in log.series.items()
         }
         log.series = {name: each for name, each in kept.items() if len(each)}
-
-
-def _of_folder(folder: Path, parts: dict[Path, Log]) -> Log:
-    """A restart writes a new file beside the old one, or for Lightning a new version folder."""
-    last = list(parts.values())[-1]
-    prefixes = {
-        path: "".join(
-            f"{name}/"
-            for name in path.parent.relative_to(folder).parts
-            if not re.fullmatch(r"version_\d+", name)
-        )
-        for path in parts
-    }
-    # Subfolders such as train/ and val/ tell series apart. A lone one is the run's own name.
-    if len(set(prefixes.values())) == 1:
-        prefixes = dict.fromkeys(parts, "")
-    series = [
-        {prefixes[path] + name: each for name, each in part.series.items()}
-        for path, part in parts.items()
-    ]
-    first = next(iter(parts)).relative_to(folder)
-    more = f" and {counted(len(parts) - 1, 'more file')}, as one log" if len(parts) > 1 else ""
-    return replace(
-        last,
-        series=joined(series),
-        has_lines=False,
-        unread={name: why for part in parts.values() for name, why in part.unread.items()},
-        notes=[f"read {first}{more}", *(note for part in parts.values() for note in part.notes)],
-    )

@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ..wording import counted
-from . import align, names
-from .compare import Comparison, Pair
+from . import names
+from .comparison import Comparison, Pair
 from .log import Series
+from .steps import standing
 
 
 class Hint(NamedTuple):
@@ -49,8 +50,8 @@ def _whole(comparison: Comparison, pair: Pair) -> tuple[Series, Series]:
     """The series at all its steps: of the run that went on, then of the one that restarted."""
     sides = [log.series[pair.name] for log in comparison.logs]
     if len(sides) == 1:
-        return align.standing(sides[0][::-1]), align.standing(sides[0])
-    first, second = map(align.standing, sides)
+        return standing(sides[0][::-1]), standing(sides[0])
+    first, second = map(standing, sides)
     restarted = [len(each) for each in comparison.restarts]
     swapped = (first.steps[0], restarted[0]) > (second.steps[0], restarted[1])
     return (second, first) if swapped else (first, second)

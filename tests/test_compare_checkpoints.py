@@ -278,6 +278,7 @@ def test_a_folder_of_shards_equals_one_file(tmp_path):
         for file in set(files.values()):
             save_file({n: weights[n] for n in files if files[n] == file}, tmp_path / folder / file)
         torch.save({"last_epoch": len(set(files.values()))}, tmp_path / folder / "scheduler.pt")
+    (tmp_path / "a" / "latest").symlink_to(".")
     np.savez(tmp_path / "a" / "samples.npz", np.ones(1))
     (tmp_path / "a" / "._scheduler.pt").write_bytes(b"\0\5\26\7")
     (tmp_path / "a/model.safetensors.index.json").write_text(json.dumps({"weight_map": shards}))
@@ -340,6 +341,7 @@ def test_the_command(cli, tmp_path, monkeypatch):
         ("a.pt noise", "a.pt is a checkpoint, and noise is not"),
         ("run.log a.pt", "a.pt is a checkpoint, and run.log is not"),
         ("a.pt cut-zip", "cut off or damaged"),
+        ("a.pt misnamed", "cannot be read as a checkpoint"),
         ("cut-legacy cut-legacy", "ends before its data"),
         ("cut-safetensors cut-safetensors", "ends before its data"),
         ("a.pt", "Name a second one"),
@@ -351,6 +353,7 @@ def test_bad_input_gets_one_line(cli, tmp_path, monkeypatch, arguments, message)
     monkeypatch.chdir(tmp_path)
     value = {"w": torch.ones(9)}
     torch.save(value, "a.pt")
+    Path("misnamed").write_bytes(Path("a.pt").read_bytes().replace(b"a/version", b"a/\xffersion"))
     Path("empty.pt").touch()
     Path("noise").write_bytes(random.Random(0).randbytes(999))
     Path("run.log").write_text("step 1: loss 2.5\n")
@@ -373,6 +376,26 @@ def test_tensors_without_values_are_no_evidence(compare):
     assert "'offloaded' was saved from the meta device" in verdict.summary
     compare(value, value, ignore=["offloaded"]).require()
     assert set(differing(compare(value, value | {"offloaded": torch.ones(2)}))) == {"offloaded"}
+
+
+def test_files_without_tensors_are_no_evidence(compare):
+    ungathered = {"epoch": 3, "model": {"w": torch.empty(0)}}
+    assert compare(ungathered, ungathered).verdict == "inconclusive"
+    assert compare(ungathered, ungathered | {"epoch": 4}).verdict == "fail"
+
+    def beside_the_settings(name):
+        def save(text, folder):
+            folder.mkdir()
+            pickled({"lr": 0.1}, folder / "args.pkl")
+            (folder / name).write_text(text)
+
+        return save
+
+    verdict = compare("step 1: loss 2.5", "step 1: loss 9.5", beside_the_settings("run.log"))
+    assert verdict.verdict == "inconclusive"
+    assert "'run.log' is no checkpoint" in verdict.summary
+    with pytest.raises(harness.UsageError, match=r"pytorch_model\.bin cannot be read"):
+        compare("", "", beside_the_settings("pytorch_model.bin"))
 
 
 def test_the_arguments_of_a_restart_are_set_aside(compare):
@@ -435,6 +458,6 @@ def test_what_is_refused(compare, save, message):
 
 def test_the_limit_on_entries(compare, monkeypatch):
     monkeypatch.setattr(entries, "MOST_ENTRIES", 3)
-    compare(dict.fromkeys("abc", 1), dict.fromkeys("abc", 1)).require()
+    compare(dict.fromkeys("abc", 1), dict.fromkeys("abc", 1), only="*").require()
     with pytest.raises(harness.UsageError, match="more than 3 entries"):
         compare(dict.fromkeys("abcd", 1), dict.fromkeys("abc", 1))

@@ -34,6 +34,10 @@ class Findings:
     def gaps(self) -> dict[str, Gap]:
         return {name: found for name, found in self.compared.items() if found}
 
+    @property
+    def differs(self) -> bool:
+        return bool(self.gaps or self.only_in_a or self.only_in_b)
+
 
 def compare(
     a: Path, b: Path, tolerance: Tolerance, only: Sequence[str], ignore: Sequence[str]
@@ -42,7 +46,18 @@ def compare(
         ours, theirs = read(a, Path(scratch)), read(b, Path(scratch))
         found = _compare(ours.entries, theirs.entries, tolerance, only, ignore)
     found.unread = sorted({*ours.unread, *theirs.unread})
+    if not (found.differs or only or any(map(_has_values, ours.entries.values()))):
+        rest = f", and {shown(found.unread[0])} is no checkpoint" if found.unread else ""
+        raise NoVerdict(
+            f"neither holds a tensor with values{rest}. Name other files, or choose entries "
+            "with --only"
+        )
     return found
+
+
+def _has_values(entry: object) -> bool:
+    """A sharded model that was saved without gathering it has only empty tensors."""
+    return isinstance(entry, Array) and entry.size > 0
 
 
 def _compare(
@@ -86,7 +101,7 @@ def _compare(
         lone += filter(wanted, rest)
         found.left_out += len(rest) - len(lone)
     blank = [name for name in found.compared if a[name] == META]
-    if blank and not (found.gaps or found.only_in_a or found.only_in_b):
+    if blank and not found.differs:
         raise NoVerdict(
             f"{shown(blank[0])} was saved from the meta device, so neither checkpoint has its "
             "values. Save the real tensors, or leave it out with --ignore"

@@ -1,5 +1,6 @@
 """The files of `torch.save`, in its zip format and the one before, and plain pickles."""
 
+import io
 import struct
 import zipfile
 from dataclasses import dataclass
@@ -61,8 +62,8 @@ def _load_zip(file: IO[bytes], span: Span) -> Any:
         lengths = _MEMBER_HEAD.unpack(file.read(_MEMBER_HEAD.size))
         return Storage(_dtype(id[1]), span.part(file.tell() + sum(lengths), member.file_size))
 
-    with archive.open(members["data.pkl"]) as pickled:
-        return unpickle(pickled, storage)
+    # Read whole, so that its checksum is tried first: a damaged pickle can ask for gigabytes.
+    return unpickle(io.BytesIO(archive.read(members["data.pkl"])), storage)
 
 
 def _load_pickles(file: IO[bytes], span: Span) -> Any:

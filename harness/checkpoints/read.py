@@ -20,6 +20,8 @@ from .spans import Span
 
 #: How a model is cut into files is no part of it, so these lend their entries no prefix.
 _UNNAMED = re.compile(r"\.metadata|(pytorch_)?model\.(safetensors|bin)|.*-\d+-of-\d+\.\w+")
+#: If such a file is no checkpoint it is damaged, and the rest of its folder must not pass.
+_MEANT_AS_ONE = re.compile(r".*\.(pth?|pth\.tar|ckpt|safetensors)|(.*model.*|optimizer)\.bin")
 
 
 @dataclass
@@ -29,10 +31,12 @@ class Contents:
     unread: list[str] = field(default_factory=list)
 
 
-def read(path: Path, scratch: Path) -> Contents:
+def read(path: Path, scratch: Path, above: tuple[Path, ...] = ()) -> Contents:
     """Tensors stay on disk. Those of a gzipped file go to `scratch`."""
     if not path.is_dir():
         return Contents(_read_file(path, scratch))
+    if path.resolve() in above:
+        return Contents()  # A link such as latest -> .
     if is_unfinished(path):
         if any(path.glob(f"__*{DISTRIBUTED_INDEX}")):
             raise UsageError(
@@ -49,12 +53,12 @@ def read(path: Path, scratch: Path) -> Contents:
         if file.suffix == ".distcp" or (file.name[0] == "." and file.name != DISTRIBUTED_INDEX):
             continue
         if file.is_dir():
-            inner = read(file, scratch)
+            inner = read(file, scratch, (*above, path.resolve()))
             found.entries |= {f"{file.name}/{name}": v for name, v in inner.entries.items()}
             found.unread += [f"{file.name}/{name}" for name in inner.unread]
         elif file.name.endswith(".index.json"):
             _require_shards(file)
-        elif format_of(file) or file.suffix in (".pt", ".pth", ".ckpt", ".safetensors"):
+        elif format_of(file) or _MEANT_AS_ONE.fullmatch(file.name):
             entries = _read_file(file, scratch)
             is_bare = _UNNAMED.fullmatch(file.name) and found.entries.keys().isdisjoint(entries)
             prefix = "" if is_bare else f"{file.name}/"

@@ -33,11 +33,11 @@ def verdict_on(found: Findings, a: Path, b: Path, tolerance: Tolerance) -> Verdi
         head = f"{_entries(total)} {'is' if total == 1 else 'are'} {agreement}"
         head += f", with {counted(found.tensors, 'tensor')}"
     head += f"; {_entries(lone)} in one checkpoint only" if lone else ""
-    lines = [head, *_lines(found, agreement)] if gaps or lone else [head]
+    lines = [head, *_lines(found, agreement)] if found.differs else [head]
     bars = {name: math.nan if gap.distance is None else gap.distance for name, gap in gaps.items()}
     return Verdict(
         check="",
-        verdict="fail" if gaps or lone else "pass",
+        verdict="fail" if found.differs else "pass",
         summary="\n".join(map(_printable, lines)),
         notes=tuple(map(_printable, _notes(found))),
         details={

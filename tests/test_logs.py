@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import harness
-from tests.logs import FORMATS, SAMPLES, after, loss, rate, rows, save, table
+from tests.logs import FORMATS, SAMPLES, TEXT_FORMATS, after, loss, rate, rows, save, table
 
 
 @pytest.fixture
@@ -111,7 +111,7 @@ def test_the_verdict_says_what_was_compared(compare):
 
 
 def test_tolerances_and_selection(compare):
-    logs = rows(), rows(31, loss=lambda step: round(loss(step) + 0.001, 4))
+    logs = rows(kl=rate), rows(31, kl=rate, loss=lambda step: round(loss(step) + 0.001, 4))
     assert not compare(*logs)
     assert compare(*logs, atol=0.001)
     assert not compare(*logs, atol=0.0009)
@@ -122,6 +122,8 @@ def test_tolerances_and_selection(compare):
     assert compare(*logs, ignore="*").verdict == "inconclusive"
     with pytest.raises(harness.UsageError, match=r"'acc' matches no series\. There are: loss, lr"):
         compare(*logs, only="acc")
+    with pytest.raises(harness.UsageError, match="only takes a name"):
+        compare(*logs, only=[1])
 
 
 @pytest.mark.parametrize("format", ["csv", "jsonl", "console", "events"])
@@ -186,6 +188,13 @@ def test_steps_that_a_log_need_not_have(compare):
     [
         ((rows(1, 30), rows(31)), "a has steps 1 to 30, and b has steps 31 to 60"),
         ((rows(lr=None, epoch=int), rows(loss=None, epoch=int)), "no series in common"),
+        ((rows(), rows(loss=None, train_loss=other)), "no series in common"),
+        ((rows(kl=rate), rows(31, kl=rate, loss=lambda _: "")), "b has no numbers for loss"),
+        (
+            (TEXT_FORMATS["jsonl"](rows(kl=rate, loss=lambda _: None)), rows(kl=rate)),
+            "a has no numbers for loss",
+        ),
+        (("epoch,loss\n" + "1,0.5\n" * 10_001,) * 2, "over 10,000 values of loss at step 1"),
         ((rows(loss=None, lr=None, time=int),) * 2, "no series is left"),
         ((rows(),), "repeats no step"),
         ((rows(1, 9) + rows(1, 9, loss=other) + rows(1, 9),), "names no epoch"),
@@ -222,6 +231,76 @@ def test_a_repeat_may_not_skip_steps_or_stop(compare):
         assert "skips 2 steps (34 to 35)" in compare(*logs).summary
     assert "ends before 4 steps (34 to 37)" in compare(rows(1, 37) + rows(31, 33)).summary
     assert compare(rows(1, 37) + rows(31, 33) + rows(31))
+
+
+def bar(steps, total=900, value=loss):
+    return (
+        "".join(f"\r 50%|# | {n}/{total} [00:01<00:01, 9.9it/s, loss={value(n)}]" for n in steps)
+        + "\n"
+    )
+
+
+@pytest.mark.parametrize("every", [1, 7])
+def test_a_bar_may_be_drawn_at_any_pace_but_may_not_leap(compare, every):
+    whole = bar(range(1, 901))
+    speeding_up = [*range(301, 400, every), *range(400, 901, 25)]
+    assert compare(whole, bar(speeding_up)).require().steps_compared == len(speeding_up)
+    leaping = [*range(301, 400, every), *range(445, 901, every)]
+    verdict = compare(whole, bar(leaping))
+    assert (verdict.verdict, verdict.difference.step) == ("fail", 400)
+    assert "skips 45 steps (400 to 444)" in verdict.summary
+
+
+def test_a_bar_that_counts_from_the_restart_gives_no_verdict(compare):
+    verdict = compare(bar(range(1, 61), 60), bar(range(1, 31), 30, lambda n: loss(n + 30)))
+    assert verdict.verdict == "inconclusive"
+    assert "initial=" in verdict.summary
+
+
+@pytest.mark.parametrize(
+    "around",
+    [
+        "{}epoch  val_acc\n1  0.5\n2  0.6\n",
+        "batch,momentum,seed\n32,0.9,0\n{}",
+        '{{\n  "epochs": 3,\n  "momentum": 0.9\n}}\n{}',
+        '{{"step": 0, "parameters": 5}}\n' * 60 + "{}",
+    ],
+    ids=["summary", "settings", "json", "json-lines"],
+)
+def test_a_table_in_console_text_does_not_hide_its_steps(compare, around):
+    whole, sound, faulty = (
+        around.format(TEXT_FORMATS["console"](each))
+        for each in (rows(), rows(), rows(loss=after(40, other)))
+    )
+    assert compare(whole, sound).require().details["series"]["loss"]["points"] == 60
+    assert compare(whole, faulty).first_step == 40
+
+
+def test_printed_lines_in_a_table_are_named(compare):
+    verdict = compare(rows(), table(rows()) + "step 60: bleu 0.5\n").require()
+    assert "b: left out the lines outside its CSV, with bleu" in verdict.notes
+
+
+@pytest.mark.parametrize(
+    "remains",
+    [
+        'Traceback (most recent call last):\n  File "t.py", line 4, in f\n    loss = 0.5 * x\n',
+        '[rank0]:   File "t.py", line 4, in f\n[rank0]:     loss = 0.5 * x\n',
+        "\0" * 500,
+    ],
+    ids=["traceback", "of-a-rank", "zeros"],
+)
+def test_what_a_crash_leaves_in_a_log_is_no_difference(compare, remains):
+    write = TEXT_FORMATS["console"]
+    verdict = compare(rows(), write(rows(1, 35)) + remains + write(rows(31))).require()
+    assert verdict.details["logs"][1]["only_series"] == []
+
+
+def test_a_closing_mean_does_not_differ_at_once_after_the_restart(compare):
+    write = TEXT_FORMATS["console"]
+    verdict = compare(write(rows()) + "mean loss: 0.9\n", write(rows(31)) + "mean loss: 0.4\n")
+    assert verdict.first_step == 60
+    assert "at once" not in str(verdict)
 
 
 def test_several_values_in_a_step_are_no_repeat(compare):

@@ -38,6 +38,8 @@ SAVINGS = {
     "doubled-cr": lambda text: text.replace("\n", "\r\r\n"),
     "old-mac": lambda text: text.replace("\n", "\r"),
     "blank-rows": lambda text: "\n" + text.replace("\n", "\n\n"),
+    "comment": lambda text: f"// run 3\n{text}",
+    "code-fence": lambda text: f"```\n{text}```\n",
     "no-line-end": str.rstrip,
     "zeros-at-the-end": lambda text: text + "\0" * 100,
     "gzip": lambda text: gzip.compress(text.encode()),
@@ -69,10 +71,14 @@ def test_how_a_file_was_saved_changes_nothing(read, saving):
         "step,loss\n999,0.5\n1000,1234.25\n1001,N/A\nmean,617.4\n",
         "epochs,3\nlr,0.1\n\nstep,loss\n999,0.5\nstep,loss\n1000,1234.25\n",
         "step,tag,value\n999,loss,0.5\n1000,loss,1234.25\n",
+        "step,tag,value\n999,loss,0.5\n1000, loss ,1234.25\n",
+        "Epoch  loss\n999/1000  0.5\nEpoch  loss\n1000/1000  1234.25\n",
         "| step | loss |\n|---|---|\n| 999 | 0.5 |\n| 1000 | 1234.25 |\n",
         "  step     loss\n   999      0.5\n  1000  1234.25\n",
         '[{"step": 999, "loss": 0.5}, {"step": "1000", "loss": "1234.25"}]',
         '{"step": [999, 1000], "loss": [0.5, 1234.25]}',
+        'Run 3\n{"step": [999, 1000], "loss": [0.5, 1234.25]}\n# the end\n',
+        '{\n  "step": 999,\n  "loss": 0.5\n}\n{\n  "step": 1000,\n  "loss": 1234.25\n}\n',
         'starting\n{"lr": 1}\n{"_step": 0, "step": 999, "loss": 0.5}\n{"step": 1000, "loss": 1234.25}\n',
         "epoch 999: loss 0.5\nepoch 1000: loss 1234.25\n",
     ],
@@ -193,7 +199,21 @@ def test_a_folder_is_one_log(tmp_path, read):
         records = rows(first, 3, loss=lambda _, first=first: first, lr=None)
         save(tmp_path / "logs" / name / "events.out.tfevents.1", records, "events")
     save(tmp_path / "logs" / "events.out.tfevents.killed", b"")
+    save(tmp_path / "logs" / "._events.out.tfevents.1", b"\0\5\26\7")
     assert read(tmp_path / "logs") == {"train/loss": {1: 1, 2: 1, 3: 3}, "val/loss": {2: 2, 3: 2}}
+
+
+def test_files_with_similar_names_are_not_appended_to_each_other(tmp_path, read):
+    for name in ("metrics.csv.bak", "val_metrics.csv", "metrics.csv"):
+        save(tmp_path / "logs" / name, f"step,{name}\n1,0.5\n")
+    assert list(read(tmp_path / "logs")) == ["metrics.csv"]
+
+
+def test_the_remedy_for_a_header_in_another_language_works(read):
+    text = "Schritt;Verlust\n1;0,5\n2;0,25\n"
+    with pytest.raises(harness.UsageError, match=r"name the column .* 'step'"):
+        read(text)
+    assert read(text.replace("Schritt", "step")) == {"Verlust": {1: 0.5, 2: 0.25}}
 
 
 @pytest.mark.parametrize("format", [each for each in FORMATS if each != "state"])
@@ -240,6 +260,9 @@ def test_a_restart_may_append_to_a_line_that_was_cut(tmp_path, format):
         ('{"step": 1, "loss": 1}\n{"step": 2,\n{"step": 3, "loss": 1}\n', "JSON at line 2"),
         ('{"step": 1, "loss": 1}\n{"step": "two", "loss": 1}\n', "'two' for 'step' in line 2"),
         (json.dumps({"log_history": rows(1, 2)}, indent=2)[:-9], "JSON at line 12.*cut off"),
+        ("# run 3\n" + json.dumps(rows(1, 2), indent=2)[:-9], "JSON at line 11.*cut off"),
+        ('step 2: loss 0.5\n{\n"log_history": []}', "'step 2: loss 0.5' outside its JSON"),
+        ('step,x,note\n1,1,a\n2,1,"b\n3,1,c\n', "quote that never closes, in line 3"),
         pytest.param('{"a":' * 100_000, "nested too deeply", id="deep"),
     ],
 )

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
@@ -44,7 +44,7 @@ def check_files(
     for name, value in (("rtol", rtol), ("atol", atol)):
         if not isinstance(value, int | float) or not 0 <= value < math.inf:
             raise UsageError(f"{name} must be a number from 0 up, not {value!r}.")
-    only, ignore = ([names] if isinstance(names, str) else list(names) for names in (only, ignore))
+    only, ignore = _names("only", only), _names("ignore", ignore)
     tolerance = Tolerance(rtol, atol)
     first, second = _path(a), None if b is None else _path(b)
     try:
@@ -72,6 +72,13 @@ def check_files(
     except OSError as error:
         raise UsageError(f"Cannot read {error.filename or first}: {error.strerror}.") from None
     return replace(verdict, notes=(*verdict.notes, *_notes(kind, first, second)))
+
+
+def _names(option: str, given: object) -> list[str]:
+    names = [given] if isinstance(given, str) or not isinstance(given, Iterable) else list(given)
+    if not all(isinstance(name, str) for name in names):
+        raise UsageError(f"{option} takes a name or a list of names, not {given!r}.")
+    return [str(name) for name in names]
 
 
 def _path(name: object) -> Path:

@@ -11,6 +11,9 @@ from . import names
 from .log import MAX_STEP, NO_EPOCH, Ints, Log, Series
 from .steps import paired, repeats
 
+#: Each becomes a series of its own.
+_MOST_IN_A_STEP = 10_000
+
 
 def unify_names(first: Log, second: Log) -> None:
     """Spells the second log's names as the first does, where that is not ambiguous."""
@@ -84,6 +87,11 @@ def split_habitual_doubles(logs: Sequence[Log]) -> None:
         for log in holders:
             series = log.series[name]
             turn = _turns(series.steps)
+            if turn.max() >= _MOST_IN_A_STEP:
+                raise NoVerdict(
+                    f"{log.label} has over {_MOST_IN_A_STEP:,} values of {names.listed([name])} "
+                    f"at step {series.steps[turn.argmax()]}. Log a step that counts them."
+                )
             order = np.argsort(turn, kind="stable")
             for index, rows in enumerate(np.split(order, np.cumsum(np.bincount(turn))[:-1])):
                 log.series[f"{name} ({index + 1})" if index else name] = series[rows]

@@ -8,7 +8,7 @@ from ..errors import NoVerdict
 from ..tolerance import Tolerance
 from . import align, coverage, names, precision
 from .comparison import Comparison, Pair
-from .log import Log
+from .log import BLANK, TEXT, Log
 from .selection import Selection, select
 from .steps import paired, repeats
 
@@ -23,8 +23,8 @@ def compare(
     selection = select(logs, only, ignore)
     common = [name for name in selection.chosen if all(name in log.series for log in logs)]
     pairs = [pair for name in common if len((pair := _pair(name, logs, tolerance)).steps)]
-    # Agreeing counters are no evidence, unless the user asks for just those.
-    if not any(only or pair.differing or not names.is_counter(pair.name) for pair in pairs):
+    # The user may ask for just the counters or the rate.
+    if not any(only or pair.differing or names.is_evidence(pair.name) for pair in pairs):
         raise NoVerdict(_why_nothing(logs, common, selection))
     comparison = Comparison(
         logs=logs,
@@ -35,6 +35,9 @@ def compare(
     )
     if comparison.differing:
         _refuse_unmarked_epochs(comparison)
+        _refuse_unlike_bars(comparison)
+    elif not comparison.lacks:
+        _refuse_lost_measures(comparison)
     return comparison
 
 
@@ -70,8 +73,31 @@ def _refuse_unmarked_epochs(comparison: Comparison) -> None:
             )
 
 
+def _refuse_unlike_bars(comparison: Comparison) -> None:
+    """tqdm(range(start, end)) counts from 0, whatever the start."""
+    pair, totals = comparison.earliest[0], [log.epoch_length for log in comparison.logs]
+    if pair.first.sampled and not pair.onset and all(totals) and totals[0] != totals[-1]:
+        raise NoVerdict(
+            f"the progress bars count to {totals[0]} and to {totals[-1]}, so their steps cannot be "
+            "aligned. Print the step, or give a resumed run's tqdm its initial= and total=."
+        )
+
+
+def _refuse_lost_measures(comparison: Comparison) -> None:
+    """pandas and some JSON writers leave a NaN blank, so a run that diverged has no loss at all."""
+    for side, (log, other) in enumerate(zip(comparison.logs, comparison.logs[::-1], strict=True)):
+        first, last = comparison.spans[-1 - side][[0, -1]]
+        for name in filter(names.is_measure, comparison.own_series(side)):
+            steps = log.series[name].steps
+            if other.unread.get(name) in (TEXT, BLANK) and any((first < steps) & (steps < last)):
+                raise NoVerdict(
+                    f"{other.label} has no numbers for {names.listed([name])}, and {log.label} "
+                    "has. Look at that run, or leave the series out with --ignore."
+                )
+
+
 def _why_nothing(logs: Sequence[Log], common: list[str], selection: Selection) -> str:
-    telling = [name for name in common if not names.is_counter(name)]
+    telling = [name for name in common if names.is_evidence(name)]
     if telling and len(logs) == 1:
         return f"{logs[0].label} repeats no step. Give a second log to compare it with."
     if telling:
@@ -80,7 +106,7 @@ def _why_nothing(logs: Sequence[Log], common: list[str], selection: Selection) -
             f"{log.label} has steps {s[0]} to {s[-1]}" for log, s in zip(logs, spans, strict=True)
         )
         return f"the logs have no step in common: {', and '.join(held)}"
-    if not [name for name in selection.chosen if not names.is_counter(name)]:
+    if not [name for name in selection.chosen if names.is_evidence(name)]:
         left = names.listed([*selection.set_aside, *selection.chosen])
         return f"no series is left to compare, of {left}. Name one with --only."
     held = (f"{log.label} has {names.listed([*log.series])}" for log in logs)

@@ -6,8 +6,13 @@ from itertools import pairwise, permutations
 
 import numpy as np
 
-from .log import Ints, Log, Series
+from .log import Ints, Log, Mask, Series
 from .steps import all_steps, distinct, restarts_in, without
+
+#: The clock chooses when a bar is drawn, so a gap may be this many times the usual one.
+_LEEWAY = 3
+#: How many gaps on either side of one show what is usual.
+_NEAR = 4
 
 
 @dataclass(frozen=True)
@@ -97,10 +102,10 @@ def _missing(own: Series, other: Series, start: int) -> Ints:
     if not len(absent):
         return absent
     interval = _interval(steps)
-    if own.sampled:
-        # Where a quick bar was last drawn is chance.
-        return np.asarray(absent[absent > steps[-1] + 3 * max(0, interval - 1)])
     after = np.searchsorted(steps, absent)
+    if own.sampled:
+        is_past_the_end = absent > steps[-1] + _LEEWAY * max(0, interval - 1)
+        return np.asarray(absent[is_past_the_end | _ends_a_leap(steps)[after]])
     before, following = steps[np.maximum(after - 1, 0)], steps[np.minimum(after, len(steps) - 1)]
     as_frequent = interval <= _interval(others)
     overdue = np.select(
@@ -109,6 +114,18 @@ def _missing(own: Series, other: Series, start: int) -> Ints:
         following - before > interval,
     )
     return absent[overdue]
+
+
+def _ends_a_leap(steps: Ints) -> Mask:
+    """For each drawing of a bar, and for its end: is the gap before it far longer than those near?
+
+    Only near ones count, since a training's speed may change for good.
+    """
+    leaps = np.zeros(len(steps) + 1, bool)
+    if len(gaps := np.diff(steps)) > _NEAR:
+        windows = np.lib.stride_tricks.sliding_window_view(np.pad(gaps, _NEAR), 2 * _NEAR + 1)
+        leaps[1:-1] = gaps > _LEEWAY * np.sort(windows)[:, -2]
+    return leaps
 
 
 def _interval(steps: Ints) -> int:

@@ -54,8 +54,9 @@ def as_utf8(data: bytes) -> bytes:
         # Each part that PowerShell appends can bring its own byte-order mark.
         text = data.decode(encoding, errors="replace").replace("\ufeff", "")
         data = text.encode(errors="replace")
-    # A machine that loses power can leave zeros in place of the last block.
-    data = data.rstrip(b"\0")
+    # A machine that loses power can leave zeros in place of a block, and a restart appends to them.
+    if b"\0" in data:
+        data = re.sub(rb"\0{16,}", b"", data.rstrip(b"\0"))
     if not data or data.isspace():
         raise Unreadable("is empty. Give a log that the training has written to.")
     head = data[:8192].decode(errors="replace")

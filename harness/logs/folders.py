@@ -12,9 +12,10 @@ _LOG_SUFFIXES = {".csv", ".tsv", ".jsonl", ".ndjson", ".log", ".txt", ".out"}
 
 def logs_in(folder: Path) -> list[Path]:
     """The files that make up the folder's log, oldest first."""
-    files = sorted((path for path in folder.rglob("*") if path.is_file()), key=_naturally)
-    for name in ("tfevents", "metrics.csv"):
-        if found := [path for path in files if name in path.name]:
+    # Hidden files are what macOS and editors leave beside the others.
+    files = sorted((path for path in folder.rglob("[!.]*") if path.is_file()), key=_naturally)
+    for name in (r".*tfevents.*", r"metrics\.csv(\.gz)?"):
+        if found := [path for path in files if re.fullmatch(name, path.name)]:
             return found
     if states := [path for path in files if path.name == "trainer_state.json"]:
         # Each holds the whole history so far, and the one at the top is written last.

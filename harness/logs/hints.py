@@ -219,7 +219,8 @@ def _first_update(comparison: Comparison) -> Hint | None:
 
 def _from_the_start(comparison: Comparison) -> Hint | None:
     pair = comparison.earliest[0]
-    if pair.onset or pair.first.by_epoch:
+    agreed = (each.steps[0] < pair.steps[0] for each in _losses(comparison.stepped))
+    if pair.onset or pair.first.by_epoch or any(agreed):
         return None
     if pair.steps[0] == min(span[0] for span in comparison.spans):
         return Hint("they differ from their first step: look at the seeds and the settings")

@@ -15,6 +15,8 @@ Mask = NDArray[np.bool_]
 NO_EPOCH = -1
 #: Larger numbers are not exact as floats, and count no training's steps.
 MAX_STEP = 2**53
+#: Why a column or a key gave no series.
+TEXT, BLANK = "text", "blank"
 
 
 class Unreadable(Exception):
@@ -62,6 +64,8 @@ class Log:
     has_lines: bool = True
     #: What the log holds besides series, and why that cannot be compared.
     unread: dict[str, str] = field(default_factory=dict)
+    #: The lines that are no part of its table or records.
+    other_lines: list[int] = field(default_factory=list)
     cut: Cut | None = None
     #: The steps of an epoch, if the log says so, as in "10/938".
     epoch_length: int = 0

@@ -11,6 +11,7 @@ STEP_NAMES = (
     *("trainingiteration", "numupdates", "update", "updates", "batch", "batchidx"),
 )
 EPOCH_NAMES = ("epoch", "epochs", "ep")
+COUNTER_NAMES = (*STEP_NAMES, *EPOCH_NAMES)
 #: Fields whose value says whose numbers the rest of the row holds.
 GROUP_NAMES = ("split", "phase", "mode", "stage", "rank", "globalrank")
 #: Fields that name the series, beside a field "value".
@@ -83,8 +84,12 @@ def is_measure(name: str) -> bool:
 
 
 def is_counter(name: str) -> bool:
-    """Counters are compared, but their agreement says nothing of the training."""
-    return key(name.rpartition("/")[2]) in (*STEP_NAMES, *EPOCH_NAMES)
+    return key(name.rpartition("/")[2]) in COUNTER_NAMES
+
+
+def is_evidence(name: str) -> bool:
+    """Counters and schedules are compared, but their agreement says nothing of the training."""
+    return not is_counter(name) and (suggests(METRIC, name) or not suggests(RATE, name))
 
 
 def why_set_aside(name: str, others: Iterable[str]) -> str | None:

@@ -1,13 +1,17 @@
 """Reads a file or a folder as a log, telling the format by the content."""
 
+import io
+import itertools
 import re
 from dataclasses import replace
 from pathlib import Path
 
 from ..errors import UsageError
-from . import files, folders
+from . import files, folders, names
 from .formats import console, events, patterns, records, table
+from .formats.text import is_remark
 from .log import Cut, Log, Unreadable
+from .steps import distinct
 
 
 def read_log(path: Path, label: str, pattern: re.Pattern[str] | None = None) -> Log:
@@ -34,14 +38,11 @@ def _parse(data: bytes, pattern: re.Pattern[str] | None) -> Log:
     if log := events.read(data):
         return log
     data = files.as_utf8(data)
-    if pattern:
-        log = patterns.read(data.decode(), pattern)
-    else:
-        log = records.read(data) or table.read(data) or console.read(data.decode())
+    log = patterns.read(data.decode(), pattern) if pattern else _parse_text(data)
     if log is None:
         raise Unreadable(
-            "has no step with a value: no column or key such as 'step', and no line such as "
-            "'step 10: loss 2.31'. Add the step, or describe the lines with --pattern."
+            "has no step with a value. In a table or in JSON, name the column or key that counts "
+            "the steps 'step'. Lines unlike 'step 10: loss 2.31' need --pattern."
         )
     if log.has_lines and not data.endswith(b"\n"):
         digits = re.search(
@@ -49,6 +50,35 @@ def _parse(data: bytes, pattern: re.Pattern[str] | None) -> Log:
         )
         _allow_for_cut(log, Cut(data.count(b"\n") + 1, digits[0] if digits else ""))
     return log
+
+
+def _parse_text(data: bytes) -> Log | None:
+    """A console's output may have a table or JSON in it. The part with more steps is the log."""
+    log = records.read(data) or table.read(data)
+    if log is None:
+        return console.read(data.decode())
+    printed = _printed_in(data, set(log.other_lines))
+    if printed and _count_steps(printed) >= _count_steps(log):
+        whole = console.read(data.decode()) or printed
+        whole.notes.append(f"read as console text, though a part of it looks like {log.format}")
+        return whole
+    if printed:
+        left = names.listed([*printed.series])
+        log.notes.append(f"left out the lines outside its {log.format}, with {left}")
+    return log
+
+
+def _printed_in(data: bytes, numbers: set[int]) -> Log | None:
+    lines = itertools.islice(io.BytesIO(data), max(numbers, default=0))
+    chosen = (line.decode() for number, line in enumerate(lines, 1) if number in numbers)
+    try:
+        return console.read("".join(itertools.filterfalse(is_remark, chosen)))
+    except Unreadable:
+        return None
+
+
+def _count_steps(log: Log) -> int:
+    return max((len(distinct(series.steps)) for series in log.series.values()), default=0)
 
 
 def _allow_for_cut(log: Log, cut: Cut) -> None:

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from ...wording import counted
 from .. import names
-from ..log import MAX_STEP, NO_EPOCH, Floats, Ints, Log, Mask, Series, Unreadable
+from ..log import BLANK, MAX_STEP, NO_EPOCH, TEXT, Floats, Ints, Log, Mask, Series, Unreadable
 from . import cells
 
 
@@ -22,11 +22,12 @@ def series(
     epoch = names.first_named(names.EPOCH_NAMES, columns)
     counter = names.first_named(names.STEP_NAMES, columns) or epoch
     assert counter is not None
-    counts, has_step, _ = cells.numbers(columns[counter], mark)
+    counts, has_step, _ = cells.numbers(_without_total(columns[counter]), mark)
     for row in np.flatnonzero(has_step & ~_whole(counts))[:1]:
         problem = f"has {str(columns[counter][row])!r:.40} for {counter!r} in line {lines[row]}"
         raise Unreadable(f"{problem}. A step is a whole number: add a column 'step'.")
     steps = np.where(has_step, counts, 0).astype(np.int64)
+    log.other_lines += lines[~has_step].tolist()
     epochs = np.full(len(steps), NO_EPOCH)
     if epoch and epoch != counter:
         counts = cells.numbers(columns[epoch], mark)[0]
@@ -34,7 +35,9 @@ def series(
 
     groups, tag = names.qualifiers(list(columns))
     qualifiers = [*groups, *([tag] if tag else [])]
-    parts = list(_grouped([columns[name] for name in qualifiers]))
+    # Rows whose labels give the same name must form one group, or the last would replace the rest.
+    owners = [pc.utf8_lower(columns[name]) for name in groups] + ([columns[tag]] if tag else [])
+    parts = list(_grouped([pc.utf8_trim_whitespace(each) for each in owners]))
     found, stepless = {}, np.zeros(len(steps), bool)
     for name, column in columns.items():
         if name == counter or name in qualifiers:
@@ -42,8 +45,10 @@ def series(
         values, present, strange = cells.numbers(column, mark)
         strange = strange[has_step[strange] & (strange < len(steps) - cut)]
         if len(strange) > present.sum() and not _must_be_numbers(name, column, strange):
-            log.unread[name] = "text"
+            log.unread[name] = TEXT
             continue
+        if not present.any() and names.is_measure(name):
+            log.unread[name] = BLANK
         if len(strange) and not names.why_set_aside(name, ()):
             problem = (
                 f"has {column[strange[0]].as_py()!r:.40} for {name!r} in line {lines[strange[0]]}"
@@ -54,9 +59,9 @@ def series(
         whole = Series(steps=steps, values=values, lines=lines, epochs=epochs)
         for labels, rows in parts:
             prefix = "".join(map(names.qualifier, groups, labels))
-            own = labels[-1].strip() if tag and names.key(name) == "value" else name
+            own = labels[-1] if tag and names.key(name) == "value" else name
             if tag and names.key(name) != "value":
-                own = f"{labels[-1].strip()}/{name}"
+                own = f"{labels[-1]}/{name}"
             part, keep = whole[rows], usable[rows]
             if keep.any():
                 found[prefix + own] = part if keep.all() else part[keep]
@@ -65,6 +70,13 @@ def series(
             f"left out {counted(len(left), 'row')} without a step, first line {left[0]:,}"
         )
     return found
+
+
+def _without_total(counts: cells.Cells) -> cells.Cells:
+    """The 3 of "3/100"."""
+    if counts.type != pa.string():
+        return counts
+    return pc.replace_substring_regex(counts, r"^\s*(\d+)\s*/\s*\d+\s*$", r"\1")
 
 
 def _must_be_numbers(name: str, column: cells.Cells, strange: Ints) -> bool:

@@ -10,9 +10,13 @@ from .text import TORN, displayed_lines
 
 _COUNTED_BY_BAR = "steps are those that the progress bar counted, and it shows only some"
 _KERAS_BAR = re.compile(r" *+(\d++)/(\d++) (?:\[[=>.]++\]|━++|(?=- \d++m?s ))")
+_QUOTED_CODE = re.compile(r'(?m)^(.{0,80}?)  File ".*", line \d.*(?:\n\1    .*)*')
 
 
 def read(text: str) -> Log | None:
+    if '  File "' in text:
+        # The code that a crash quotes, as in "loss = 0.5 * error", is no value.
+        text = _QUOTED_CODE.sub(lambda found: "\n" * found[0].count("\n"), text)
     return read_lines(displayed_lines(text))
 
 

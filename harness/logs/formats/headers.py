@@ -8,7 +8,6 @@ from .. import names
 
 SPACES = " "
 _COUNT = re.compile(r"\W*+\d[\d\W]*+([eE]\+?\d+)?")
-COUNTERS = (*names.STEP_NAMES, *names.EPOCH_NAMES)
 
 
 def split(line: str, delimiter: str) -> list[str]:
@@ -28,7 +27,7 @@ def find(lines: list[str]) -> tuple[int, str, str] | None:
     """The index of the line, its delimiter, and its name for the step."""
     for (index, line), delimiter in itertools.product(enumerate(lines), ",\t;|" + SPACES):
         header = names_in(line, delimiter)
-        counter = names.first_named(COUNTERS, header)
+        counter = names.first_named(names.COUNTER_NAMES, header)
         if counter and _heads_a_table(header, header.index(counter), lines[index + 1 :], delimiter):
             return index, delimiter, counter
     return None

@@ -1,4 +1,4 @@
-"""JSON Lines, and JSON documents that hold a list of records, as trainer_state.json does."""
+"""Series from JSON records, be they a line each or part of a document."""
 
 import contextlib
 import functools
@@ -8,20 +8,19 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from .. import names
-from ..log import NO_EPOCH, Collector, Cut, Log, Unreadable, is_step, with_epoch_series
+from ..log import BLANK, NO_EPOCH, TEXT, Collector, Cut, Log, Unreadable, is_step, with_epoch_series
+from . import documents
 from .text import TORN, numbered_lines
 
 _OPENS_RECORD = re.compile(r'\s*\{\s*"')
 _DECORATED = re.compile(r"(?:tensor|np\.float\d+)\(([^,)]*+).*\)|(.*)%")
-# Integers of any length, without Python's limit on their digits.
-_decode = json.JSONDecoder(parse_int=float).decode
 
 
 def read(data: bytes) -> Log | None:
     opening = data[:65536].decode(errors="replace")
     head = [line for line in opening.split("\n")[:100] if line.strip()]
     try:
-        if re.match(r'\s*(\{\s*"|\[\s*\{)', opening) and (listed := _document(data.decode(), head)):
+        if documents.OPENING.search(opening) and (listed := documents.records(data.decode())):
             log = Log(format="JSON", series={}, has_lines=False)
             return _collect(enumerate(listed, 1), log)
         if 2 * sum(bool(_OPENS_RECORD.match(line)) for line in head) >= len(head) > 0:
@@ -32,34 +31,14 @@ def read(data: bytes) -> Log | None:
     return None
 
 
-def _document(text: str, head: list[str]) -> list[Any] | None:
-    try:
-        document = _decode(text)
-    except json.JSONDecodeError as error:
-        if error.msg == "Extra data" or (head and _OPENS_RECORD.match(head[0])):
-            return None
-        problem = f"is not valid JSON at line {error.lineno} ({error.msg}). Is it cut off?"
-        raise Unreadable(problem) from None
-    if isinstance(document, list):
-        return document
-    lists = {name: each for name, each in document.items() if isinstance(each, list) and each}
-    if counter := names.first_named((*names.STEP_NAMES, *names.EPOCH_NAMES), lists):
-        if uneven := [name for name in lists if len(lists[name]) != len(lists[counter])]:
-            raise Unreadable(f"has not one {uneven[0]!r} for each {counter!r}. Log them together.")
-        return [dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)]
-    if "log_history" in document:
-        return lists.get("log_history", [{}])
-    tables = [each for each in lists.values() if isinstance(each[0], dict)]
-    return [record for table in tables for record in table] or [document]
-
-
 def _lines(text: str, log: Log) -> Iterator[tuple[int, Any]]:
     last = text.count("\n", 0, len(text.rstrip())) + 1
     for number, line in numbered_lines(text):
         if not line.lstrip().startswith("{"):
+            log.other_lines += [number] if line else []
             continue
         try:
-            yield number, _decode(line)
+            yield number, documents.DECODER.decode(line)
         except json.JSONDecodeError as error:
             if line.count(line.lstrip().partition(":")[0]) > 1:
                 log.notes.append(TORN.format(number))
@@ -95,6 +74,10 @@ def _collect(records: Iterable[tuple[int, Any]], log: Log) -> Log | None:
     latest = None
     for line, record in records:
         fields = dict(_flat(record, "")) if isinstance(record, dict) else {}
+        for name in [name for name, value in fields.items() if value is None or value == ""]:
+            del fields[name]
+            if names.is_measure(name):
+                log.unread[name] = BLANK
         layout = _layout(tuple(fields))
         step, epoch = _whole(fields, layout.step), _whole(fields, layout.epoch)
         if layout.step and step is None:
@@ -109,7 +92,7 @@ def _collect(records: Iterable[tuple[int, Any]], log: Log) -> Log | None:
                 str(fields[layout.tag]) if layout.tag and names.key(field) == "value" else field
             )
             if (value := _number(fields[field])) is None:
-                log.unread[name] = "text"
+                log.unread[name] = TEXT
             elif step is None and epoch is not None:
                 by_epoch.add(name, epoch, value, line)
             # Other records without a step hold settings, which each restart writes again.
@@ -127,7 +110,7 @@ def _flat(record: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
             value = {str(index): each for index, each in enumerate(value)}
         if isinstance(value, dict):
             yield from _flat(value, f"{prefix}{name}/")
-        elif value is not None and value != "":
+        else:
             yield prefix + name, value
 
 

@@ -49,15 +49,26 @@ def read(data: bytes) -> Log | None:
     ]
     mark = cells.decimal_mark(sample, delimiter)
     log = Log(format="TSV" if delimiter == "\t" else "CSV", series={})
+    log.other_lines += range(1, index + 1)
     start = sum(len(line.encode()) + 1 for line in head[:index])
     has_quotes = b'"' in data
     parts = []
     for section in _sections(data, start, index + 1, delimiter, counter, log):
         table = _parse(section, _Dialect(delimiter, mark, has_quotes), log)
+        if has_quotes:
+            _refuse_open_quote(section, table.num_rows)
         cut = section.body[-1:] != b"\n"
         parts.append(columns.series(table, section.header, section.first_line, mark, log, cut))
     log.series = joined(parts)
     return log
+
+
+def _refuse_open_quote(section: _Section, rows: int) -> None:
+    """Arrow takes all that follows it for one cell."""
+    body = bytes(section.body)
+    if body.count(b'"') % 2 and body.count(b"\n") > rows:
+        line = section.first_line + rows - 1
+        raise Unreadable(f"has a quote that never closes, in line {line} or after. Close it.")
 
 
 def _first_lines(data: bytes, count: int) -> list[str]:
@@ -150,7 +161,7 @@ def _arrow_table(body: bytes | memoryview, types: list[pa.DataType], dialect: _D
 def _evened_out(section: _Section, delimiter: str, log: Log) -> str:
     """The body with as many cells in each row as the header has."""
     width = len(section.header)
-    column = section.header.index(names.first_named(headers.COUNTERS, section.header) or "")
+    column = section.header.index(names.first_named(names.COUNTER_NAMES, section.header) or "")
     even = io.StringIO()
     writer = csv.writer(even, delimiter=delimiter, lineterminator="\n")
     rows = (

@@ -20,3 +20,8 @@ def displayed_lines(text: str) -> Iterator[tuple[int, str]]:
         for shown in line.split("\r"):
             if shown and not shown.isspace():
                 yield number, shown
+
+
+def is_remark(line: str) -> bool:
+    """A comment, a code fence or a blank line."""
+    return not line.strip() or line.lstrip().startswith(("#", "//", "/*", "```"))

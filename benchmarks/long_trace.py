@@ -22,7 +22,8 @@ LAYOUT = tuple(Column(f"layers.{at}.weight", "float32", (64, 64), False) for at 
 COMPARE = """
 import json, resource, sys, time
 from pathlib import Path
-from harness.compare.traces import Rules, compare
+from harness.compare.rules import Rules
+from harness.compare.traces import compare
 from harness.trace.reader import Trace
 
 start = time.perf_counter()

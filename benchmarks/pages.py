@@ -9,7 +9,8 @@ from pathlib import Path
 
 from harness import Verdict
 from harness.compare.picture import of_comparison
-from harness.compare.traces import Rules, compare
+from harness.compare.rules import Rules
+from harness.compare.traces import compare
 from harness.report.html import write_page
 from harness.trace.reader import Trace
 from harness.trace.records import Step

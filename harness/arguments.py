@@ -1,9 +1,12 @@
-"""Checks the arguments of the public API early, before any run is made."""
+"""The arguments of the public API: shared defaults, and checks that come before any run."""
 
 import math
 from numbers import Integral, Real
 
 from .errors import UsageError
+
+#: The default bound on the replays of one check.
+MAX_RUNS = 30
 
 
 def require_whole(name: str, value: object, lowest: int = 1) -> None:

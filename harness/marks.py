@@ -14,7 +14,7 @@ def mark_step(
 ) -> None:
     """Count one step of a loop that calls no torch.optim optimizer. Call it after the update.
 
-    The values are tensors or NumPy arrays. Outside a check this does nothing.
+    The values are tensors, NumPy arrays or numbers. Outside a check this does nothing.
     """
     if "_training_harness" in sys.modules:
         __import__("torch")

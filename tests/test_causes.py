@@ -422,6 +422,27 @@ AUDIT = {
         "duplicate-data",
         2,
     ),
+    "a shuffled stream that is not split": (
+        {"loader": STREAM.format(indices="torch.randperm(48).tolist()")},
+        {"loader": STREAM.format(indices="(torch.randperm(24) * 2 + worker.id).tolist()")},
+        "duplicate-data",
+        2,
+    ),
+    "folds that are seeded alike are sound": (
+        {"before_epoch": "torch.manual_seed(0)"},
+        {"before_epoch": "torch.manual_seed(0); [model[at].reset_parameters() for at in (0, 3)]"},
+        "same-shuffle",
+        7,
+    ),
+    "a NaN in batch norm's statistics": (
+        {
+            "model": "model = nn.Sequential(nn.Linear(8, 3, bias=False), nn.BatchNorm1d(3))",
+            "after_epoch": "model(x / 0)",
+        },
+        {"after_epoch": "model(x); model.register_buffer('unset', torch.tensor(torch.nan))"},
+        "non-finite",
+        7,
+    ),
     "seeded alike in each epoch": (
         {"before_epoch": "torch.manual_seed(0)", "data": NOISY.format(noise="random.random()")},
         {"before_epoch": "torch.manual_seed(epoch)"},

@@ -1,3 +1,6 @@
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -93,3 +96,19 @@ def test_record(cli, write):
     status, _, output = cli("record", *arguments)
     assert (status, "is not empty" in output) == (2, True)
     assert Path("monday/dir/epoch-3.pt").exists()
+
+
+def test_a_result_that_cannot_be_written_or_shown_is_no_failure(tmp_path):
+    log = tmp_path / "é.csv"
+    log.write_text("step,λ\n1,2\n2,1\n")
+    other = tmp_path / "b.csv"
+    other.write_text("step,λ\n1,2\n2,3\n")
+
+    def compare(*words):
+        command = [sys.executable, "-m", "harness", "compare", *words]
+        environment = os.environ | {"PYTHONIOENCODING": "ascii"}
+        return subprocess.run(command, env=environment, capture_output=True, text=True)
+
+    assert "\\u03bb" in compare(log, other).stdout
+    unwritten = compare("--json", tmp_path, log, log)
+    assert (unwritten.returncode, "cannot write the result" in unwritten.stderr) == (2, True)

@@ -6,7 +6,8 @@ from dataclasses import replace
 import pytest
 
 import harness
-from harness.compare.traces import Rules, compare
+from harness.compare.rules import Rules
+from harness.compare.traces import compare
 from harness.diagnose import chance, gpu
 from harness.diagnose.causes import cause
 from harness.diagnose.describe import Scene

@@ -206,3 +206,41 @@ def test_marked_steps_have_their_optimizers_state_compared(loop):
     verdict = harness.check_rerun(loop(step=step), max_runs=0)
     assert verdict.verdict == "fail", verdict
     assert verdict.difference.aspect == "optimizer_in"
+
+
+@pytest.mark.parametrize(
+    ("weights", "message"),
+    [("{}", "but no weights"), ("{'w': model[0].bias, 'v': object()}", "cannot read 'v' (object)")],
+)
+def test_marked_steps_that_show_nothing(loop, weights, message):
+    training = loop(step=f"__import__('harness').mark_step({weights})")
+    assert message in reason(harness.check_rerun(training))
+
+
+def test_marked_numbers_are_compared(loop):
+    step = "__import__('harness').mark_step({'w': model[0].bias, 'v': [random.random()]})"
+    assert harness.check_rerun(loop(step=step), max_runs=0).first_step == 1
+
+
+def test_weights_of_zeros_do_not_show_what_computed_them(loop):
+    step = "__import__('harness').mark_step({'w': torch.zeros(3) * 2})"
+    assert "no weights but zeros" in reason(harness.check_compiled(loop(step=step)))
+
+
+def test_a_resume_of_several_trainings_in_turn(loop):
+    end = """
+        if out.name != "second":
+            (out / "second").mkdir(exist_ok=True)
+            os.spawnl(os.P_WAIT, sys.executable, sys.executable, __file__, out / "second")
+    """
+    assert "several trainings" in reason(harness.check_resume(loop(end=end), crash_at=15))
+
+
+def test_a_crash_in_a_phase_that_is_not_counted(loop):
+    end = """
+        second = torch.optim.SGD(nn.Linear(8, 3).parameters())
+        for _ in range(20): second.step()
+    """
+    text = reason(harness.check_resume(loop(end=end), crash_at=30))
+    assert "ends at step 24" in text
+    assert "Another optimizer then steps 20 times" in text

@@ -14,7 +14,8 @@ from PIL import Image
 
 import harness
 from harness.compare.picture import of_comparison
-from harness.compare.traces import Rules, compare
+from harness.compare.rules import Rules
+from harness.compare.traces import compare
 from harness.picture import Curve, Map, Picture
 from harness.report.html import write_page
 from harness.report.thinning import peaks, thinned

@@ -6,7 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..compare.align import Group, rows
-from ..diagnose.audit import RULES, Finding
+from ..diagnose.audit import RULES
+from ..diagnose.causes import Fault
 from ..errors import NoVerdict, UsageError
 from ..launch.recording import Recording
 from ..trace.reader import Trace
@@ -66,14 +67,14 @@ def _are_replicas(group: Group) -> bool:
 
 
 def _audit(trace: Trace, ids: list[str], praise: str) -> Verdict:
-    found: dict[str, Finding] = {}
+    found: dict[str, Fault] = {}
     for id in ids:
-        findings = [
+        faults = [
             f for rule in RULES[id] for group in trace.groups.values() for f in rule(group, trace)
         ]
-        if findings:
-            found[id] = min(findings, key=lambda finding: finding.step)
-    ordered = sorted(found.values(), key=lambda finding: finding.step)
+        if faults:
+            found[id] = min(faults, key=lambda fault: fault.step)
+    ordered = sorted(found.values(), key=lambda fault: fault.step)
     steps = sum(group[0].last_step - group[0].first_step + 1 for group in trace.groups.values())
     return Verdict(
         check="",
@@ -83,6 +84,6 @@ def _audit(trace: Trace, ids: list[str], praise: str) -> Verdict:
         else f"{praise} in {counted(steps, 'step')}",
         first_step=ordered[0].step if ordered else None,
         steps_compared=steps,
-        causes=tuple(finding.cause for finding in ordered),
+        causes=tuple(fault.cause for fault in ordered),
         picture=curves_of([trace], ordered[0].step if ordered else None),
     )

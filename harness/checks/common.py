@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import ParamSpec
 
+from ..arguments import require_whole
 from ..compare.group import Comparison
 from ..diagnose.causes import FIXES
 from ..errors import NoVerdict, UsageError
@@ -19,7 +20,7 @@ from ..wording import counted
 
 P = ParamSpec("P")
 
-MAX_RUNS = 30
+_COUNTS = {"max_runs": 0, "jobs": 1}
 
 
 def check(
@@ -33,8 +34,11 @@ def check(
     def decorate(function: Callable[P, Verdict]) -> Callable[P, Verdict]:
         @functools.wraps(function)
         def checked(*args: P.args, **kwargs: P.kwargs) -> Verdict:
-            if trainings and args and not isinstance(args[0], Training):
-                raise UsageError(f"{function.__name__} takes a harness.Training, not {args[0]!r}.")
+            if trainings and args:
+                require_training(function.__name__, args[0])
+            for option, lowest in _COUNTS.items():
+                if option in kwargs:
+                    require_whole(option, kwargs[option], lowest)
             try:
                 with muted():
                     verdict = replace(function(*args, **kwargs), check=name)
@@ -53,6 +57,11 @@ def check(
         return checked
 
     return decorate
+
+
+def require_training(taker: str, given: object) -> None:
+    if not isinstance(given, Training):
+        raise UsageError(f"{taker} takes a harness.Training, not {given!r}.")
 
 
 def curves_of(
@@ -97,8 +106,8 @@ def judged(
         )
     else:
         summary = "differs from step 1"
-    if not difference and (clue := comparison.clue("scheduler")):
-        notes = [*notes, f"{clue.detail}, which has not changed the rate yet but may later"]
+    if not difference:
+        notes = [*notes, *comparison.remarks]
     return Verdict(
         check="",
         verdict="fail" if difference else "pass",
@@ -110,9 +119,18 @@ def judged(
         margin=margin,
         picture=functools.partial(_picture, comparison, crash) if comparison.sides else None,
         runs=runs,
-        differing_metrics=() if difference or rounding else metrics,
+        differing_metrics=() if difference or rounding else (*metrics, *_filed(*runs)),
         notes=(*notes, *([f"allowed, and taken out: {', '.join(allow)}"] if allow else [])),
     )
+
+
+def _filed(a: Run, b: Run) -> list[str]:
+    """The metrics on which the runs' files differ."""
+    ours, theirs = a.filed_metrics, b.filed_metrics
+    if isinstance(ours, str) or isinstance(theirs, str):
+        return []
+    names = [name for name in ours if repr(theirs.get(name, ours[name])) != repr(ours[name])]
+    return [f"{name} in the metrics file" for name in names]
 
 
 # These import NumPy only if a page is wanted, and unlike closures let a verdict be pickled.

@@ -60,8 +60,10 @@ def _eager_parts(step: Step, is_inductor: bool) -> str:
 def _watched(run: Run, number: int) -> tuple[list[Step], list[Operator]]:
     steps = [s for each in run.trace.trainings for s in each.steps() if s.position == (number, 0)]
     logs = list(map(OperatorLog.read, run.folder.state.glob(f"*{SUFFIX}")))
-    if not logs or not all(step.weights for step in steps):
-        raise NoVerdict(f"a replay saw no weights at step {number}, so its operators tell nothing")
+    if not (logs and steps and all(any(f.squares for f in s.weights.values()) for s in steps)):
+        raise NoVerdict(
+            f"a replay saw no weights but zeros at step {number}, so its operators tell nothing"
+        )
     return steps, [operator for log in logs for operator in log.operators]
 
 

@@ -1,5 +1,6 @@
 """Crashes a training, and restarts it in its folder as the crash left that."""
 
+import itertools
 import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -10,7 +11,7 @@ from ..errors import NoVerdict
 from ..launch import checkpoints, workspace
 from ..launch.checkpoints import Checkpoint, Save
 from ..launch.declared import command_of, new_run, other_slot, verified
-from ..launch.evidence import failure_of
+from ..launch.evidence import failure_of, uncounted_phase
 from ..launch.job import OnWait
 from ..launch.run import Run
 from ..trace.plan import Plan, RunFolder
@@ -139,6 +140,7 @@ def legs(
     verified(training, run, "the run", complete=how == "pause")
     for index, step in enumerate(steps):
         _require_crash(run, step)
+        _require_one_training(run, whole or run)
         if how != "pause":
             sites.append(folder.site(step, run.folder, run.directory))
         site = sites[index]
@@ -182,8 +184,20 @@ def _require_crash(run: Run, step: int) -> None:
             f"the run {run_failed}"
             if run_failed
             else f"the run ends at step {run.trace.last_step}, before the crash at step {step}. "
-            "Choose an earlier step"
+            f"Choose an earlier step{uncounted_phase(run)}"
         )
+
+
+def _require_one_training(crashed: Run, reference: Run) -> None:
+    """A later process that starts from scratch could not be told from a restart that does."""
+    hit = [each.identity for each in crashed.trace.trainings if any(each.events("interrupt"))]
+    fresh = [each.identity for each in reference.trace.trainings if each.first_step == 1]
+    for ours, other in itertools.product(hit, fresh):
+        if other.name == ours.name and other.attempt > ours.attempt:
+            raise NoVerdict(
+                "the command makes several trainings, each in a process of its own. Check the "
+                "command of one of them, or end the runs within the first with --steps"
+            )
 
 
 def _require_checkpoint(training: Training, site: Site, folder: Folder, how: str) -> None:

@@ -3,8 +3,11 @@
 from collections.abc import Collection
 from dataclasses import replace
 
+from ..arguments import MAX_RUNS
 from ..compare.group import Comparison
-from ..compare.traces import Groups, Rules, compare, differing_metrics
+from ..compare.rules import Rules
+from ..compare.traces import Groups, compare, differing_metrics
+from ..compare.turns import take_other_turns, without_turns
 from ..diagnose import chance
 from ..diagnose.budget import Budget
 from ..diagnose.describe import Scene
@@ -19,12 +22,12 @@ from ..launch.supervision import side_by_side
 from ..trace.plan import Plan
 from ..training import Training
 from ..verdict import Verdict
-from .common import MAX_RUNS, allowed, check, judged
+from .common import allowed, check, judged, require_training
 from .rerun import require_fresh_start
 from .rounding import compare_within_rounding
 
 # Another optimizer may keep its state in another form, and still take the same steps.
-_DECIDING = frozenset(["side_in", "gradients", "weights", "buffers"])
+_DECIDING = frozenset(["side_in", "gradients", "weights", "buffers", "saved"])
 
 
 @check("match")
@@ -42,24 +45,30 @@ def check_match(
     `rounding` accepts what floating-point rounding explains, as with another world size, compiler
     or device. The tolerance is measured on `reference`.
     """
+    require_training("check_match", other)
     allow = allowed(allow, (*chance.SOURCES, *RESTORABLE, "step-count"))
     first, second = side_by_side(
         [reference.run, lambda: shared_run(other, other_slot(reference))], jobs
     )
     require_fresh_start(first, second)
-    rules = Rules(deciding=_DECIDING, same_length="step-count" not in allow)
-    comparison = compare(first.trace.groups, second.trace.groups, rules)
+    rules = Rules(deciding=_DECIDING, same_length="step-count" not in allow, one_program=False)
+    is_folded = take_other_turns(first.trace.groups, second.trace.groups)
+
+    def groups(run: Run) -> Groups:
+        return without_turns(run.trace.groups) if is_folded else run.trace.groups
+
+    comparison = compare(groups(first), groups(second), rules)
 
     def prepare(plan: Plan) -> tuple[Run, Again]:
         return new_run(reference, "replay", plan), lambda then: new_run(other, "replay", then)
 
     def compared(a: Run, b: Run, until: int | None) -> Comparison:
-        return compare(a.trace.groups, b.trace.groups, replace(rules, until=until))
+        return compare(groups(a), groups(b), replace(rules, until=until))
 
     def disturbed(size: float) -> Groups:
         plan = Plan(disturbance=size, pins={id: 0 for id in allow if id in chance.SOURCES})
         run = new_run(reference, "disturbed", plan, slot=first.slot)
-        return verified(reference, run, "the run that measures rounding").trace.groups
+        return groups(verified(reference, run, "the run that measures rounding"))
 
     if comparison.difference and set(allow) - {"step-count"}:
         experiment = Experiment(Scene(first, second, comparison), prepare, compared, allow)
@@ -68,9 +77,7 @@ def check_match(
         verified(other, second, "the second run")
         comparison = compared(first, second, None)
     if comparison.difference and rounding:
-        comparison, rules = compare_within_rounding(
-            first.trace.groups, second.trace.groups, disturbed, rules
-        )
+        comparison, rules = compare_within_rounding(groups(first), groups(second), disturbed, rules)
     found = Diagnosis()
     if comparison.difference:
         if rounding:

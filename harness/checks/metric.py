@@ -2,6 +2,7 @@
 
 import math
 
+from ..arguments import is_number
 from ..errors import NoVerdict, UsageError
 from ..training import Training
 from ..verdict import Verdict
@@ -16,6 +17,9 @@ def check_metric(
     """Judge the last value of a metric that the framework reported or `metrics_file` holds."""
     if at_least is None and at_most is None:
         raise UsageError(f"Give a bound for {name!r}: at_least, at_most or both.")
+    for bound in (at_least, at_most):
+        if bound is not None and not is_number(bound):
+            raise UsageError(f"A bound for {name!r} must be a number, not {bound!r}.")
     run = training.run()
     metrics, steps = run.metrics, run.trace.last_step
     if name not in metrics:

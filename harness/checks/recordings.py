@@ -5,7 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..compare.environments import environment_differences
-from ..compare.traces import DECIDING, Groups, Rules, compare, differing_metrics
+from ..compare.rules import DECIDING, Rules
+from ..compare.traces import Groups, compare, differing_metrics
 from ..diagnose.describe import Scene
 from ..diagnose.recorded import explain_recorded
 from ..errors import NoVerdict

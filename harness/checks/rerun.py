@@ -4,8 +4,10 @@ import contextlib
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 
+from ..arguments import MAX_RUNS
 from ..compare.group import Comparison
-from ..compare.traces import Rules, compare, differing_metrics
+from ..compare.rules import Rules
+from ..compare.traces import compare, differing_metrics
 from ..diagnose import chance
 from ..diagnose.budget import HORIZON, Budget
 from ..diagnose.causes import cause
@@ -18,7 +20,7 @@ from ..launch.supervision import side_by_side
 from ..trace.plan import REVERSED, Plan
 from ..training import Training
 from ..verdict import Cause, Verdict
-from .common import MAX_RUNS, allowed, check, judged
+from .common import allowed, check, judged
 from .rounding import compare_within_rounding
 
 

@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from ..compare.group import Comparison
-from ..compare.traces import Groups, Rules, compare, differing_metrics
+from ..compare.rules import Rules
+from ..compare.traces import Groups, compare, differing_metrics
 from ..diagnose.budget import Budget
 from ..diagnose.causes import cause
 from ..diagnose.describe import Scene

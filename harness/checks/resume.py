@@ -2,11 +2,13 @@
 
 import itertools
 import signal
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ..compare.traces import Groups, Rules, compare
+from ..arguments import MAX_RUNS, require_whole
+from ..compare.rules import Rules
+from ..compare.traces import Groups, compare
 from ..diagnose import chance
 from ..diagnose.budget import Budget
 from ..diagnose.pair import Again
@@ -20,7 +22,7 @@ from ..trace.plan import Plan
 from ..training import Training
 from ..verdict import Verdict
 from . import crashes
-from .common import MAX_RUNS, allowed, check
+from .common import allowed, check
 from .restarts import Restart
 from .torn import check_saves
 
@@ -54,9 +56,9 @@ def check_resume(
     """
     how = _crash_kind(crash)
     allow = allowed(allow, (*chance.SOURCES, *RESTORABLE, "kernel", "step-count"))
-    steps = [crash_at] if isinstance(crash_at, int) else list(crash_at or ())
-    if any(b <= a for a, b in itertools.pairwise([0, *steps])):
-        raise UsageError(f"Crash steps count from 1 and must rise, unlike {crash_at}.")
+    steps = _crash_steps(crash_at)
+    if steps_after is not None:
+        require_whole("steps_after", steps_after)
     if how == "kill-worker" and len(steps) > 1:
         raise UsageError("A worker is killed at one step only. Give one crash step.")
     steps = steps or [_step_after_a_save(training, how)]
@@ -105,13 +107,24 @@ def _folder_pattern(training: Training, restart: Restart) -> str | None:
     return None
 
 
+def _crash_steps(crash_at: int | Sequence[int] | None) -> list[int]:
+    if crash_at is None:
+        return []
+    steps = list(crash_at) if isinstance(crash_at, Iterable) else [crash_at]
+    for step in steps:
+        require_whole("A crash step", step)
+    if any(b <= a for a, b in itertools.pairwise(steps)):
+        raise UsageError(f"Crash steps must rise, unlike {crash_at}.")
+    return list(map(int, steps))
+
+
 def _crash_kind(crash: str | signal.Signals) -> str:
     if crash in _CRASHES:
         return str(crash)
     name = (
         crash.name
         if isinstance(crash, signal.Signals)
-        else f"SIG{crash.upper().removeprefix('SIG')}"
+        else f"SIG{str(crash).upper().removeprefix('SIG')}"
     )
     if name not in signal.Signals.__members__:
         raise UsageError(

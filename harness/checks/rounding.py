@@ -7,7 +7,8 @@ from ..compare.align import paired_rows
 from ..compare.aspects import data_differences
 from ..compare.envelope import Envelope
 from ..compare.group import Comparison
-from ..compare.traces import Groups, Rules, compare
+from ..compare.rules import Rules
+from ..compare.traces import Groups, compare
 from ..errors import NoVerdict
 from ..trace.precision import epsilon, step_epsilon
 

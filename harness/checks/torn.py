@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from ..compare.traces import Rules, compare
+from ..compare.rules import Rules
+from ..compare.traces import compare
 from ..diagnose.causes import cause
 from ..errors import NoVerdict
 from ..launch import workspace

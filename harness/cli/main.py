@@ -37,25 +37,29 @@ def main(argv: Sequence[str] | None = None) -> int:
         if signal.getsignal(name) == signal.SIG_DFL:
             signal.signal(name, signal.default_int_handler)
     verdict = _verdict(args)
-    print(render(verdict, colour=sys.stdout.isatty() and not os.environ.get("NO_COLOR")))
-    for path, write in ((args.json, _write_json), (args.html, _write_html)):
-        try:
-            if path:
-                write(verdict, Path(path))
-        except OSError as error:
-            print(f"harness: cannot write {path}: {error.strerror}", file=sys.stderr)
-            return _STATUS["inconclusive"]
+    try:
+        _deliver(verdict, args)
+    except (Exception, KeyboardInterrupt) as error:
+        # Python's own exit status for this would be 1, which says that the training is at fault.
+        reason = str(error) if isinstance(error, OSError) else traceback.format_exc()
+        print(f"harness: cannot write the result: {reason}", file=sys.stderr)
+        return _STATUS["inconclusive"]
     return _STATUS[verdict.verdict]
 
 
-def _write_json(verdict: Verdict, path: Path) -> None:
-    path.write_text(json.dumps(verdict.to_json(), indent=2) + "\n")
+def _deliver(verdict: Verdict, args: argparse.Namespace) -> None:
+    text = render(verdict, colour=sys.stdout.isatty() and not os.environ.get("NO_COLOR"))
+    # A file's name need not fit the terminal's encoding.
+    encoding = sys.stdout.encoding or "utf-8"
+    # Whoever reads the output may have stopped, as `head` does.
+    with contextlib.suppress(BrokenPipeError):
+        print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+    if args.json:
+        Path(args.json).write_text(json.dumps(verdict.to_json(), indent=2) + "\n")
+    if args.html:
+        from ..report.html import write_page
 
-
-def _write_html(verdict: Verdict, path: Path) -> None:
-    from ..report.html import write_page
-
-    write_page(verdict, path)
+        write_page(verdict, Path(args.html))
 
 
 def _join_values(words: list[str]) -> list[str]:
@@ -87,7 +91,6 @@ def _verdict(args: argparse.Namespace) -> Verdict:
     except KeyboardInterrupt:
         reason = "interrupted"
     except Exception:
-        # Python's own exit status for this would be 1, which says that the training is at fault.
         reason = f"the harness itself failed. Please report this:\n{traceback.format_exc()}"
     return Verdict(check=args.check, verdict="inconclusive", summary=reason)
 
@@ -128,5 +131,4 @@ def _resume(args: argparse.Namespace) -> Verdict:
 
 
 def _comparing(args: argparse.Namespace) -> dict[str, Any]:
-    bound = {} if args.max_runs is None else {"max_runs": args.max_runs}
-    return {"rounding": args.rounding, "allow": args.allow, **bound}
+    return {"rounding": args.rounding, "allow": args.allow, "max_runs": args.max_runs}

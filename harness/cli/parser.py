@@ -3,6 +3,7 @@
 import argparse
 from collections.abc import Callable
 
+from ..arguments import MAX_RUNS
 from . import baseline, compare
 
 _PLACEHOLDERS = """
@@ -150,8 +151,9 @@ def _add_common_options(parser: argparse.ArgumentParser, check: str) -> None:
     add(
         "--max-runs",
         type=_at_least(0),
+        default=MAX_RUNS,
         metavar="N",
-        help="at most N replays to find causes (default: 30)",
+        help="at most N replays to find causes (default: %(default)s)",
     )
     add(
         "--jobs",

@@ -1,6 +1,7 @@
 """Brings the steps of two groups of ranks, and the tensors in them, side by side."""
 
 import itertools
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from ..trace.reader import TrainingTrace
@@ -43,7 +44,30 @@ def paired_ranks(a: Row, b: Row) -> Iterator[tuple[int, Step, Step]]:
 
 def paired_tensors(a: Tensors, b: Tensors) -> dict[str, tuple[Fingerprint, Fingerprint]]:
     """By name; by position if the same shapes in the same order merely have other names."""
-    same_shapes = [column.shape for column in a.layout] == [column.shape for column in b.layout]
-    if same_shapes and a.keys() != b.keys():
+    if _is_renamed(a, b):
         return {name: (a[name], other) for name, other in zip(a, b.values(), strict=True)}
     return {name: (a[name], b[name]) for name in a if name in b}
+
+
+def counterparts(a: Tensors, b: Tensors) -> dict[str, str]:
+    """The same pairs by their names, and those left over that end alike and have one shape.
+
+    So `ema.0.weight` meets `ema.module.0.weight`, whatever else the wrapper adds.
+    """
+    if _is_renamed(a, b):
+        return dict(zip(a, b, strict=True))
+    shared = set(a) & set(b)
+    left: dict[object, list[list[str]]] = defaultdict(lambda: [[], []])
+    for side, table in enumerate((a, b)):
+        for column in table.layout:
+            if column.name not in shared:
+                left[column.name.rpartition(".")[2], column.shape][side].append(column.name)
+    found = {name: name for name in a if name in shared}
+    for ours, theirs in left.values():
+        found.update(zip(ours, theirs, strict=True) if len(ours) == len(theirs) else ())
+    return found
+
+
+def _is_renamed(a: Tensors, b: Tensors) -> bool:
+    same_shapes = [column.shape for column in a.layout] == [column.shape for column in b.layout]
+    return same_shapes and set(a) != set(b)

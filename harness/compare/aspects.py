@@ -10,7 +10,7 @@ from ..trace.records import Batch, Step
 from ..trace.tensors import Fingerprint, Tensors, relative_distance
 from ..verdict import Difference
 from ..wording import counted, first_of
-from .align import Row, paired_tensors
+from .align import Row, counterparts, paired_tensors
 
 _TITLES = {
     "weights_in": "entering weights",
@@ -30,9 +30,9 @@ def table_distance(table: str, a: Step, b: Step) -> float:
     ours, theirs = getattr(a, table), getattr(b, table)
     if ours.same_bits(theirs):
         return 0.0
-    if _unmatched(table, ours, theirs):
+    if _unmatched(table, a, b):
         return math.inf
-    return relative_distance(paired_tensors(ours, theirs).values())
+    return relative_distance(_pairs(table, ours, theirs).values())
 
 
 def table_difference(table: str, a: Step, b: Step, limit: float | None = None) -> Difference | None:
@@ -40,8 +40,8 @@ def table_difference(table: str, a: Step, b: Step, limit: float | None = None) -
     ours, theirs = getattr(a, table), getattr(b, table)
     if ours.same_bits(theirs):
         return None
-    title, pairs = _TITLES[table], paired_tensors(ours, theirs)
-    if missing := _unmatched(table, ours, theirs):
+    title, pairs = _TITLES[table], _pairs(table, ours, theirs)
+    if missing := _unmatched(table, a, b):
         side = "second" if missing[0] in ours else "first"
         detail = f"{title}: {first_of(missing)} missing in the {side} run"
         return Difference(
@@ -60,6 +60,18 @@ def table_difference(table: str, a: Step, b: Step, limit: float | None = None) -
     return Difference(
         step=a.number, aspect=table, name=name, detail=detail, count=len(names), distance=distance
     )
+
+
+def left_out(a: Step, b: Step) -> list[str]:
+    """The tensors that only one run has, and that do not fail it."""
+    if "mark_step" in (a.optimizer, b.optimizer):
+        return []
+    found = [_lone(getattr(a, table), getattr(b, table)) for table in ("buffers", "side_in")]
+    return [
+        f"only the {side} run has {first_of(names)}, which could not be compared"
+        for at, side in enumerate(("first", "second"))
+        if (names := [name for lone in found for name in lone[at]])
+    ]
 
 
 def circumstances(a: Step, b: Step) -> Iterator[Difference]:
@@ -126,13 +138,40 @@ def _samples(row: Row, source: str) -> Counter[int]:
     return Counter(sample for batch in batches for sample in batch.samples or (batch.rest,))
 
 
-def _unmatched(table: str, ours: Tensors, theirs: Tensors) -> list[str]:
+def _pairs(
+    table: str, ours: Tensors, theirs: Tensors
+) -> dict[str, tuple[Fingerprint, Fingerprint]]:
+    if table in _MAY_BE_MISSING:
+        return {x: (ours[x], theirs[y]) for x, y in counterparts(ours, theirs).items()}
+    return paired_tensors(ours, theirs)
+
+
+def _lone(ours: Tensors, theirs: Tensors) -> tuple[list[str], list[str]]:
+    names = counterparts(ours, theirs)
+    taken = set(names.values())
+    return [x for x in ours if x not in names], [y for y in theirs if y not in taken]
+
+
+def _unmatched(table: str, a: Step, b: Step) -> list[str]:
+    """The tensors that only one run has, and that fail it."""
+    ours, theirs = getattr(a, table), getattr(b, table)
+    if table == "buffers" and "mark_step" not in (a.optimizer, b.optimizer):
+        lone = zip((a, b), _lone(ours, theirs), strict=True)
+        return [name for step, names in lone for name in names if _is_learned(name, step)]
     pairs = paired_tensors(ours, theirs)
     if table in _MAY_BE_MISSING or len(pairs) == len(ours) == len(theirs):
         return []
-    lone = {name: f for side in (ours, theirs) for name, f in side.items() if name not in pairs}
+    found = {name: f for side in (ours, theirs) for name, f in side.items() if name not in pairs}
     # State of zeros is what an optimizer starts from when it has none.
-    return [name for name, f in lone.items() if table != "optimizer_in" or f.squares]
+    return [name for name, f in found.items() if table != "optimizer_in" or f.squares]
+
+
+def _is_learned(buffer: str, step: Step) -> bool:
+    """Like batch norm's statistics, and unlike a counter, a mask or a cache that has grown."""
+    before, after = step.buffers_in.get(buffer), step.buffers[buffer]
+    if before is None or before.shape != after.shape or before.same_bits(after):
+        return False
+    return "float" in after.dtype and math.prod(after.shape) > 1
 
 
 def _how(a: Fingerprint, b: Fingerprint, distance: float) -> str:

@@ -1,11 +1,13 @@
 """How far rounding alone carries a training, measured on runs of it that were disturbed."""
 
+import sys
 from collections import defaultdict
 from collections.abc import Iterable
 
 from ..trace.records import TABLES
 from ..trace.tensors import relative_distance
 from .align import Group, paired_rows, paired_tensors
+from .saves import saved_drift
 
 #: For this many steps a fault is told from rounding by the gradients. Then chaos sets in.
 EARLY_STEPS = 3
@@ -20,6 +22,7 @@ class Envelope:
         self.epsilon = epsilon
         #: For each table, the largest distance up to each compared step.
         self._drift: dict[str, list[float]] = defaultdict(list)
+        self._saved_drift = 0.0
 
     def widen(self, reference: Group, disturbed: Group) -> None:
         largest = dict.fromkeys(TABLES, 0.0)
@@ -28,8 +31,16 @@ class Envelope:
                 pairs = paired_tensors(getattr(ours[0], table), getattr(theirs[0], table))
                 drift = self._drift[table]
                 drift += [0.0] * (index + 1 - len(drift))
-                largest[table] = max(largest[table], relative_distance(pairs.values()))
+                largest[table] = max(largest[table], _bounded(relative_distance(pairs.values())))
                 drift[index] = max(drift[index], largest[table])
+        self._saved_drift = max(
+            self._saved_drift, _bounded(saved_drift(reference[0], disturbed[0]))
+        )
+
+    @property
+    def saved_limit(self) -> float:
+        """For a single tensor of a checkpoint."""
+        return _LATE_MARGIN * max(self._saved_drift, self._drift_by("weights", sys.maxsize))
 
     def limit(self, table: str, index: int) -> float | None:
         """The distance that rounding explains at the `index`th compared step, if any can be set."""
@@ -48,3 +59,8 @@ class Envelope:
     def _drift_by(self, table: str, index: int) -> float:
         drift = self._drift[table] or [0.0]
         return max(drift[min(index, len(drift) - 1)], self.epsilon)
+
+
+def _bounded(distance: float) -> float:
+    """A disturbed run may overflow, and that must not excuse a NaN in the run that is judged."""
+    return min(distance, 2.0)

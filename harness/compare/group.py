@@ -7,9 +7,10 @@ from dataclasses import dataclass, field, replace
 
 from ..trace.tensors import Tensors
 from ..verdict import Difference
-from . import aspects, side
+from . import aspects, saves, side
 from .align import Group, Row, paired_ranks, paired_rows
 from .envelope import EARLY_STEPS, Envelope
+from .rules import Rules
 
 _circumstances = operator.attrgetter("optimizer", "settings", "eval_mode", "precisions")
 
@@ -25,6 +26,8 @@ class Comparison:
     start: int = 0
     #: The first difference of each kind up to `difference`, harmless ones too.
     clues: list[Difference] = field(default_factory=list)
+    #: What a pass leaves out, in words.
+    remarks: list[str] = field(default_factory=list)
     #: The two sides of the step that `difference` is in.
     rows: tuple[Row, Row] | None = None
     margin: float = math.inf
@@ -38,10 +41,11 @@ class Comparison:
 
 class GroupComparer:
     def __init__(
-        self, a: Group, b: Group, deciding: frozenset[str], envelope: Envelope | None, named: bool
+        self, a: Group, b: Group, rules: Rules, envelope: Envelope | None, named: bool
     ) -> None:
         self._a, self._b = a, b
-        self._deciding = set(deciding)
+        self._rules = rules
+        self._deciding = set(rules.deciding)
         self._envelope = envelope
         larger = max(a, b, key=len)
         self._labels = [str(each.identity) if named or len(larger) > 1 else "" for each in larger]
@@ -50,8 +54,8 @@ class GroupComparer:
         self._scratch = side.refilled(a, b)
         self._result = Comparison(sides=(a, b), envelope=envelope)
 
-    def compare(self, until: int | None, same_length: bool) -> Comparison:
-        result, last = self._result, 0
+    def compare(self) -> Comparison:
+        result, until, last = self._result, self._rules.until, 0
         for index, (ours, theirs) in enumerate(paired_rows(self._a, self._b, until)):
             result.start = result.start or ours[0].number
             result.steps += ours[0].number != last
@@ -65,13 +69,31 @@ class GroupComparer:
             if result.difference and not result.first_step and not _same_bits(ours, theirs):
                 differs = any(self._tensor_differences(ours, theirs, ["weights"], index))
                 result.first_step = last if differs else None
-        # A save's digests are those of the rank's own shards.
-        is_comparable = len(self._a) == len(self._b) and not self._envelope
-        if not result.difference and "saved" in self._deciding and is_comparable:
-            result.difference = side.saved_difference(self._a[0], self._b[0], until)
-        if not result.difference and same_length:
+        if not result.difference and "saved" in self._deciding:
+            self._look_at_saves()
+        if not result.difference and self._rules.same_length:
             result.difference = self._length_difference(until)
+        if scheduler := result.clue("scheduler"):
+            result.remarks.append(
+                f"{scheduler.detail}, which has not changed the rate yet but may later"
+            )
         return result
+
+    def _look_at_saves(self) -> None:
+        # A save's digests are those of the rank's own shards.
+        if len(self._a) != len(self._b):
+            return
+        for rank, (ours, theirs) in enumerate(zip(self._a, self._b, strict=True)):
+            self._result.remarks += saves.other_steps_kept(ours, theirs)
+            if found := saves.saved_difference(
+                ours,
+                theirs,
+                until=self._rules.until,
+                one_program=self._rules.one_program,
+                limit=self._envelope.saved_limit if self._envelope else None,
+            ):
+                self._result.difference = replace(found, training=self._labels[rank])
+                return
 
     def _is_nothing_new(self, ours: Row, theirs: Row) -> bool:
         """Nearly all steps of a long trace are settled here, without a look at their tensors."""
@@ -89,6 +111,7 @@ class GroupComparer:
                 step.side_in = Tensors.of(kept)
         found = list(self._tensor_differences(ours, theirs, aspects.TABLES, index))
         found += aspects.data_differences(ours, theirs)
+        self._result.remarks = self._result.remarks or aspects.left_out(ours[0], theirs[0])
         for rank, x, y in paired_ranks(ours, theirs):
             found += (replace(d, training=self._labels[rank]) for d in aspects.circumstances(x, y))
         known = set(map(_kind, self._result.clues))

@@ -1,12 +1,6 @@
-"""State that no optimizer owns: scratch copies that do no harm, and tensors outside any module."""
+"""State that no optimizer owns: scratch copies, which do no harm."""
 
-from collections.abc import Iterator
-from typing import Any
-
-from ..trace.reader import TrainingTrace
 from ..trace.tensors import Tensors
-from ..verdict import Difference
-from ..wording import first_of
 from .align import Group, paired_rows, paired_tensors
 
 
@@ -25,24 +19,3 @@ def refilled(a: Group, b: Group) -> set[str]:
                 del waiting[name]
                 found |= {name} if x.same_bits(y) else set()
     return found
-
-
-def saved_difference(a: TrainingTrace, b: TrainingTrace, until: int | None) -> Difference | None:
-    """An average kept in a plain dictionary shows nowhere but in the checkpoints."""
-    ours = dict(_saves(a))
-    for key, save in _saves(b):
-        step = key[0]
-        if key in ours and b.first_step <= step <= (until or step):
-            digests = ours[key]["tensors"]
-            if names := [n for n in save["like_weights"] if save["tensors"][n] != digests[n]]:
-                detail = f"the checkpoint of this step holds other values in {first_of(names)}"
-                return Difference(
-                    step=step, aspect="saved", name=names[0], detail=detail, count=len(names)
-                )
-    return None
-
-
-def _saves(training: TrainingTrace) -> Iterator[tuple[tuple[Any, ...], dict[str, Any]]]:
-    for event in training.events("save"):
-        save = event.details
-        yield (save["holds_step"], save["where"], *save["like_weights"]), save

@@ -2,30 +2,15 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from ..trace.reader import TrainingTrace
 from ..verdict import Difference
 from .align import Group
-from .envelope import Envelope
 from .group import Comparison, GroupComparer
+from .rules import Rules
 
 Groups = Mapping[tuple[str, int], Group]
-
-#: Entering weights and buffers are not among them: if they matter, the step's results show it.
-DECIDING = frozenset(
-    ["optimizer_in", "side_in", "scaler", "gradients", "weights", "buffers", "saved"]
-)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Rules:
-    deciding: frozenset[str] = DECIDING
-    #: For each training of the first run. Without them, every bit must agree.
-    envelopes: Mapping[tuple[str, int], Envelope] | None = None
-    same_length: bool = True
-    same_trainings: bool = True
-    until: int | None = None
 
 
 def compare(a: Groups, b: Groups, rules: Rules) -> Comparison:
@@ -33,8 +18,7 @@ def compare(a: Groups, b: Groups, rules: Rules) -> Comparison:
     parts = []
     for key in sorted(a.keys() & b.keys()):
         envelope = rules.envelopes[key] if rules.envelopes else None
-        comparer = GroupComparer(a[key], b[key], rules.deciding, envelope, named=len(a) > 1)
-        parts.append(comparer.compare(rules.until, rules.same_length))
+        parts.append(GroupComparer(a[key], b[key], rules, envelope, named=len(a) > 1).compare())
     whole = replace(
         min(
             parts,
@@ -43,6 +27,7 @@ def compare(a: Groups, b: Groups, rules: Rules) -> Comparison:
         ),
         first_step=min((part.first_step for part in parts if part.first_step), default=None),
         steps=sum(part.steps for part in parts),
+        remarks=list(dict.fromkeys(remark for part in parts for remark in part.remarks)),
         margin=min((part.margin for part in parts), default=math.inf),
     )
     if not whole.difference and rules.same_trainings and (lone := sorted(a.keys() ^ b.keys())):

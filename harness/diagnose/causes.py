@@ -1,5 +1,7 @@
 """Every cause id, with its usual fix. docs/causes.md has an entry for each."""
 
+from typing import NamedTuple
+
 from ..verdict import Cause
 
 FIXES = {
@@ -56,6 +58,13 @@ RESTART_FIXES = {
     "computation": "save the counters and tensors that the model or the loss depends on",
     "step-count": "restore the epoch and step counters, and go on with the next one",
 }
+
+
+class Fault(NamedTuple):
+    """What an audit finds, and from which step."""
+
+    step: int
+    cause: Cause
 
 
 def cause(

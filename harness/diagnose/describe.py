@@ -94,7 +94,7 @@ class Scene:
                 if name not in theirs.optimizer_in
             ]
             if lost:
-                kinds = ", ".join(dict.fromkeys(kind for _, _, kind in lost))
+                kinds = ", ".join(dict.fromkeys(kind.partition(".")[0] for _, _, kind in lost))
                 parameters = counted(len({name for name, _, _ in lost}), "parameter")
                 return f"{ours.optimizer} {kinds} of {parameters} is empty after the restart"
         return f"after the restart, at step {clue.step}, {clue.detail}"

@@ -4,7 +4,8 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 
 from ..compare.group import Comparison
-from ..compare.traces import Rules, compare
+from ..compare.rules import Rules
+from ..compare.traces import compare
 from ..launch.run import Run
 from ..trace.plan import Plan
 from ..verdict import Cause

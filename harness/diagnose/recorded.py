@@ -5,7 +5,7 @@ from dataclasses import replace
 from ..compare.aspects import generator_title
 from ..compare.environments import environment_differences
 from ..verdict import Cause, Difference
-from .audit import rank_drift
+from .audit.model import rank_drift
 from .causes import cause
 from .describe import Scene
 from .draws import Draws

@@ -22,6 +22,10 @@ _LATER_STATE = {
     "settings": "learning-rate",
     "length": "step-count",
 }
+_CHOICE_FIXES = {
+    False: "choose the weights to keep by the same rule in both runs",
+    True: "save and load what the choice goes by, such as the best validation loss so far",
+}
 _NO_LOADER_FIX = "save and load what the batches come from, such as a position or a replay buffer"
 
 
@@ -37,6 +41,8 @@ def residue(
 
     if precision := comparison.clue("precision"):
         return named("dtype", precision.detail)
+    if difference.aspect == "choice":
+        return named("side-state", difference.detail, _CHOICE_FIXES[restart])
     if difference.aspect in _LATER_STATE:
         return named(_LATER_STATE[difference.aspect], difference.detail)
     assert comparison.rows
@@ -66,7 +72,7 @@ def residue(
     if found := gpu.differing(comparison):
         return found
     pairs = paired_tensors(ours[0].gradients, theirs[0].gradients).values()
-    if relative_distance(pairs) < 100 * step_epsilon(ours[0]):
+    if difference.distance is not None and relative_distance(pairs) < 100 * step_epsilon(ours[0]):
         size = "the gradients differ by no more than rounding"
         if threads_differ:
             return named("threads", f"the runs use other numbers of threads, and {size}")

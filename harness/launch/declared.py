@@ -14,7 +14,7 @@ from ..errors import NoVerdict
 from ..trace.plan import Plan
 from .cluster import active_cluster
 from .command import Command, fill
-from .evidence import output_end, problem_with
+from .evidence import output_end, problem_with, uncounted_phase
 from .functions import command_calling
 from .job import Job, OnWait
 from .launcher import launch
@@ -110,6 +110,6 @@ def _shortfall(training: Training, run: Run) -> str | None:
         if each.last_step != training.expected_steps:
             return (
                 f"ended at step {each.last_step}, and {training.expected_steps} steps were "
-                f"expected{output_end(run)}"
+                f"expected{uncounted_phase(run)}{output_end(run)}"
             )
     return None

@@ -10,6 +10,8 @@ from ..masking import masked
 from ..trace.reader import Trace
 from .run import Run
 
+# Fewer calls after the last step are those of optimizers that take turns, as a GAN's do.
+_PHASE_TURNS = 6
 _TAIL_BYTES = 16_000
 _TAIL_LINES = 15
 _PROBE = re.escape(str(Path(__file__).parents[1] / "probe"))
@@ -94,6 +96,8 @@ def _problems(run: Run, complete: bool) -> Iterator[str]:
             "keep that, and use Python 3.11 or newer without -I, -E or -S"
             f"{output_end(run)}"
         )
+    if not all(any(step.weights for step in each.steps()) for each in trace.trainings):
+        yield "recorded steps, but no weights. Give harness.mark_step the tensors that are trained"
     if trace.cut_off and complete and trace.manifest.ending == "exited":
         yield f"left an incomplete trace, {trace.cut_off[0]}. Is the disk full?"
     if not run.is_part and (missing := missing_rank(trace)):
@@ -101,6 +105,17 @@ def _problems(run: Run, complete: bool) -> Iterator[str]:
             f"recorded nothing from {missing}. Every rank must keep PYTHONPATH, step an "
             "optimizer, and run on this machine; on several, use `harness record` on each"
         )
+
+
+def uncounted_phase(run: Run) -> str:
+    """For a message about a run that ends earlier than its user thinks."""
+    turns = max((each.last_turn for each in run.trace.trainings), default=0)
+    if turns < _PHASE_TURNS:
+        return ""
+    return (
+        f". Another optimizer then steps {turns} times, but the first one sets the count for as "
+        "long as the script holds it"
+    )
 
 
 def missing_rank(trace: Trace) -> str | None:

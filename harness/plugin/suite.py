@@ -6,10 +6,10 @@ import pytest
 
 from ..checks.audit import check_audit
 from ..checks.baseline import check_baseline
+from ..checks.common import require_training
 from ..checks.metric import check_metric
 from ..checks.rerun import check_rerun
 from ..checks.resume import check_resume
-from ..errors import UsageError
 from ..launch.declared import command_of
 from ..training import Training
 
@@ -17,7 +17,7 @@ from ..training import Training
 def suite(
     training: Training,
     *,
-    crash_at: Sequence[int | Sequence[int]] | None = None,
+    crash_at: int | Sequence[int | Sequence[int]] | None = None,
     at_least: Mapping[str, float] | None = None,
     at_most: Mapping[str, float] | None = None,
     baseline: str | None = None,
@@ -29,12 +29,12 @@ def suite(
     By default one crash comes shortly after a save, if the training declares how to restart.
     `baseline` names the stored baselines to hold it against.
     """
-    if not isinstance(training, Training):
-        raise UsageError(f"suite takes a harness.Training, not {training!r}.")
+    require_training("suite", training)
     devices = [pytest.param("cpu", marks=pytest.mark.cpu)]
     if command_of(training.on("cpu")) != command_of(training.on("cuda")):
         devices.append(pytest.param("cuda", marks=pytest.mark.gpu))
     restarts = command_of(training, restart=True) != command_of(training)
+    crash_at = [crash_at] if isinstance(crash_at, int) else crash_at
     crashes = [None] * restarts if crash_at is None else list(crash_at)
     lows, highs = at_least or {}, at_most or {}
 

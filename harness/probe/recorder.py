@@ -87,7 +87,7 @@ def step_returns() -> None:
         interrupts.interrupt(training.number, training.ranks)
     if plan.stop_at is not None and training.number >= plan.stop_at:
         safely(interrupts.wait_for_launcher, "stop", training.ranks)
-    first_save, wait = training.first_save, plan.stop_after_save
+    first_save, wait = training.saves.first, plan.stop_after_save
     if first_save and wait is not None and training.number >= first_save + wait:
         safely(interrupts.wait_for_launcher, "stop")
 

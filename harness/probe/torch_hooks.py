@@ -13,7 +13,7 @@ from torch.optim import Optimizer
 from torch.utils.data import get_worker_info
 
 from . import sites
-from .leaves import has_data, parts_of, tensors_in
+from .leaves import as_tensor, has_data, leaves, parts_of, tensors_in
 from .numbers import promised
 from .patching import uncompiled, wrap, wrapped
 from .recorder import is_traced, observe, safely, step_returns, track
@@ -189,8 +189,24 @@ def _end_update(
 def _mark(training: Training, tables: dict[str, Mapping[str, Any]], loss: Any) -> None:
     _note_compilation(training, [])
     number = promised(loss)
-    found: dict[str, Any] = {name: tensors_in(table) for name, table in tables.items()}
+    found: dict[str, Any] = {name: _marked(table) for name, table in tables.items()}
     training.mark(found, [] if number is None else [number])
+
+
+def _marked(table: Mapping[str, Any]) -> dict[str, torch.Tensor]:
+    """Nothing is left out, or it would seem to agree."""
+    found = {}
+    for name, value in leaves(table):
+        if value is not None:
+            tensor = as_tensor(value)
+            try:
+                found[name] = torch.tensor(value, dtype=torch.float64) if tensor is None else tensor
+            except (TypeError, ValueError, RuntimeError):
+                raise TypeError(
+                    f"mark_step cannot read {name!r} ({type(value).__name__}). Give it tensors, "
+                    "NumPy arrays or numbers"
+                ) from None
+    return found
 
 
 def _note_compilation(training: Training, eager: list[str]) -> None:

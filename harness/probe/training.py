@@ -14,15 +14,14 @@ from ..trace.fingerprint import table
 from ..trace.records import Event, Step
 from ..trace.tensors import Tensors
 from ..trace.writer import TraceWriter
-from . import current, generators, guard, identity, memory, numbers, replay, settings, sites
+from . import generators, guard, identity, memory, numbers, replay, settings, sites
 from .batches import BatchTracker, Digested
-from .checkpoints import Contents, History, content_id
+from .checkpoints import Contents
 from .inventory import Inventory
+from .saves import Saves
 from .sharding import is_zero, splits_layers
 from .state import State, parameters_of
 
-# After so many saves of bare weights, no fuller checkpoint is waited for.
-_PATIENCE = 5
 _PLAIN = frozenset(settings.PLAIN)
 # Steps between two looks at the peak memory, which on a GPU takes as long as a small step.
 _MEMORY_EVERY = 16
@@ -35,12 +34,9 @@ class Training:
         self.batches = BatchTracker(self._batch_used if self._interventions else None)
         self.number = self.turn = 0
         self.rank, self.ranks = 0, 1
-        #: The step of the first save that a restart would use.
-        self.first_save: int | None = None
-        self._saved_steps: set[int] = set()
+        self.saves = Saves()
         self._writer = writer
         self._inventory = inventory
-        self._history = History()
         self._labels: dict[int | None, str] = {}
         self._leader: weakref.ref[Optimizer] | None = None
         self._led_at = 0
@@ -153,27 +149,11 @@ class Training:
         return batch
 
     def saved(self, contents: Contents, stored: dict[str, Any]) -> None:
-        held, state = self._history.step_in(contents), self._inventory.state()
-        weights = list(state.weights.values())
-        entries = {name.rpartition(":")[2] for name in state.optimizer} - {"step"}
-        moments = {path for path in contents.digests if path.rpartition(".")[2] in entries}
-        facts = {
-            "holds_step": self.number if held is None else held,
-            "holds_weights": held is not None or contents.has_all_shapes_of(weights, moments),
-            "holds_optimizer": contents.has_groups or bool(moments),
-            "like_weights": contents.like(weights),
+        facts = self.saves.saved(contents, self._inventory.state(), self.number) | {
             "mid_step": self._had_backward and threading.current_thread() is self._thread,
             "rng": generators.digests(),
             "where": sites.user_line(),
         }
-        for name in filter(None, (contents.id, contents.alias)):
-            current.folder.post("saves", [name, facts["holds_step"]])
-        if held is not None:
-            current.folder.post("saves", [content_id(self._history.weights_at(held)), held])
-        if facts["holds_weights"] and self.number:
-            self._saved_steps.add(self.number)
-        if self.number and (facts["holds_optimizer"] or len(self._saved_steps) >= _PATIENCE):
-            self.first_save = self.first_save or self.number
         self.event("save", **contents.details(), **stored, **facts)
         if threading.current_thread() is self._thread:
             self._abandon_step()
@@ -181,13 +161,11 @@ class Training:
                 each.saved(self._at)
 
     def loaded(self, contents: Contents, path: str | None) -> None:
-        self._history.loaded(contents)
-        known = _known_saves()
-        if self._thread is None and contents.step_among(known) is not None:
+        if self.saves.loaded(contents) and self._thread is None:
             self._had_backward = False
             self._abandon_step()
             # A guess until the first step, so that what comes before it has the right number.
-            self.number = self._history.restored_step(known)
+            self.number = self.saves.restored_step()
             for each in self._interventions:
                 each.loaded(self._at)
         self.event("load", content=contents.id, path=path, where=sites.user_line())
@@ -240,7 +218,7 @@ class Training:
             self._memory = memory.peaks()
         step.memory, step.gpu_memory = self._memory
         self._writer.step(step)
-        self._history.remember(self.number, step.weights.digests)
+        self.saves.stepped(self.number, step.weights.digests)
         self._step, self._had_backward, self._precisions = None, False, set()
         for each in self._interventions:
             each.stepped(self._at)
@@ -248,16 +226,12 @@ class Training:
     def _start(self, step: Step) -> None:
         self._thread = threading.current_thread()
         weights, optimizer = step.weights_in.digests, step.optimizer_in.digests
-        self.number = self._history.restored_step(_known_saves(), weights, optimizer)
+        self.number = self.saves.restored_step(weights, optimizer)
         self.rank, self.ranks = identity.rank_and_ranks()
         name = identity.training_name(self.trial)
         state = self._inventory.state()
         layers = {"splits_layers": True} if splits_layers(state.weights, state.modules) else {}
         self._writer.identify(name, self.rank, self.ranks, identity.environment() | layers)
-
-
-def _known_saves() -> dict[str, int]:
-    return current.plan.known_saves | dict(current.folder.posted("saves"))
 
 
 def _optimizer_table(state: State) -> Tensors:

@@ -1,0 +1,101 @@
+"""What a training leaves counts, also where every step agrees."""
+
+import pytest
+
+import harness
+from tests.scripts import WITHOUT_DROPOUT
+
+# The loss is lowest in the second epoch, before the crash.
+BEST = {
+    "setup": "best = 9",
+    "after_epoch": """
+        if [3, 1, 2, 4][epoch] < best:
+            best = [3, 1, 2, 4][epoch]
+            torch.save(model.state_dict(), out / "best.pt")
+    """,
+    "extend": "state['best'] = best",
+}
+SHIPPED = """
+    model.load_state_dict(torch.load(out / "best.pt"))
+    torch.save(model.state_dict(), out / "final.pt")
+"""
+AVERAGE = {
+    "setup": "average = {name: each.clone() for name, each in model.state_dict().items()}",
+    "after_step": "for name, each in model.state_dict().items(): average[name].lerp_(each, 0.1)",
+    "extend": "state['average'] = average",
+}
+
+
+def ids(verdict):
+    assert verdict.verdict == "fail", verdict
+    return [cause.id for cause in verdict.causes]
+
+
+def test_a_restart_that_forgets_its_best_loss_ships_another_model(loop):
+    verdict = harness.check_resume(loop(**BEST, end=SHIPPED), crash_at=15)
+    assert (ids(verdict), verdict.first_step) == (["side-state"], None)
+    assert "final.pt ends up with the weights of step 12" in verdict.difference.detail
+    assert "best validation loss" in verdict.causes[0].fix
+    repaired = loop(**BEST, end=SHIPPED, restore="best = state['best']")
+    assert not harness.check_resume(repaired, crash_at=15).require().notes
+
+
+def test_a_file_that_is_left_with_another_step_is_named(loop):
+    assert harness.check_resume(loop(**BEST), crash_at=15).require().notes == (
+        "best.pt ends up with the weights of step 12 in the first run, and of step 18 in the second",
+    )
+
+
+def test_chance_after_the_last_step(loop):
+    end = """
+        head = nn.Linear(3, 5)
+        head.weight.data += random.random()
+        torch.save(head.state_dict(), out / f"head-{time.time()}.pt")
+    """
+    assert ids(harness.check_rerun(loop(end=end))) == ["rng-python"]
+
+
+def test_a_rewrite_that_drops_the_work_after_the_last_step(loop):
+    save = "torch.save(model.state_dict(), out / 'final.pt')"
+    pruned = loop(end=f"model[0].weight.data[0] = 0; {save}")
+    verdict = harness.check_match(pruned, loop(end=save), max_runs=0)
+    assert ids(verdict) == ["side-state"]
+    assert verdict.difference.detail == "final.pt is saved with other values in 0.weight"
+
+
+def test_one_line_that_saves_two_models(loop):
+    training = loop(
+        setup="initial = copy.deepcopy(model); parts['initial'] = initial",
+        after_save="""
+            for name, each in {"now": model, "initial": initial}.items():
+                torch.save(each.state_dict(), out / f"{name}.pt")
+        """,
+    )
+    harness.check_rerun(training).require()
+    harness.check_resume(training, crash_at=15).require()
+
+
+def test_rounding_does_not_excuse_a_lost_average(loop):
+    verdict = harness.check_resume(loop(**AVERAGE), crash_at=15, rounding=True, max_runs=0)
+    assert ids(verdict) == ["side-state"]
+
+
+@pytest.mark.parametrize(("rate", "expected"), [("0.1", "pass"), ("0.2", "fail")])
+def test_an_average_in_a_rewrite_that_rounds_otherwise(loop, rate, expected):
+    parts = AVERAGE | {"model": WITHOUT_DROPOUT}
+    step = """
+        optimizer.zero_grad()
+        (nn.functional.cross_entropy(net(x), y) * 3).backward()
+        for each in model.parameters(): each.grad /= 3
+        optimizer.step()
+    """
+    rewrite = parts | {"step": step, "after_step": AVERAGE["after_step"].replace("0.1", rate)}
+    verdict = harness.check_match(loop(**parts), loop(**rewrite), rounding=True, max_runs=0)
+    assert (verdict.verdict, verdict.first_step) == (expected, None), verdict
+    assert verdict.margin
+
+
+def test_metrics_files_that_differ_are_named(loop):
+    end = """(out / "m.json").write_text('{"loss": NaN, "seconds": %s}' % time.time())"""
+    verdict = harness.check_rerun(loop({"metrics_file": "{dir}/m.json"}, end=end))
+    assert verdict.require().differing_metrics == ("seconds in the metrics file",)

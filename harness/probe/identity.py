@@ -43,6 +43,8 @@ def process() -> dict[str, Any]:
         "parent": os.getppid(),
         "executable": sys.executable,
         "python": platform.python_version(),
+        # A fork is not charged for the memory of libraries that it never touches.
+        "forked": f"{__package__}.warm.server" in sys.modules,
     }
 
 

@@ -8,7 +8,6 @@ import math
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from tqdm import tqdm
 
 import harness
 from harness.checks.logs import compare_logs
@@ -75,6 +74,8 @@ def test_how_a_file_was_saved_changes_nothing(read, saving):
         "Epoch  loss\n999/1000  0.5\nEpoch  loss\n1000/1000  1234.25\n",
         "| step | loss |\n|---|---|\n| 999 | 0.5 |\n| 1000 | 1234.25 |\n",
         "  step     loss\n   999      0.5\n  1000  1234.25\n",
+        "# step loss\n9.99e+02 5.0e-01\n1.0e+03 1.23425e+03\n",
+        "\rstep\u00a0loss\n999 0.5\n1000 1234.25\n",
         '[{"step": 999, "loss": 0.5}, {"step": "1000", "loss": "1234.25"}]',
         '{"step": [999, 1000], "loss": [0.5, 1234.25]}',
         'Run 3\n{"step": [999, 1000], "loss": [0.5, 1234.25]}\n# the end\n',
@@ -159,6 +160,8 @@ def test_console_lines(read, line, step, values):
 @pytest.mark.parametrize("drawn_every", [1, 3])
 @pytest.mark.parametrize("order", ["values first", "count first", "no refresh"])
 def test_a_real_bar_gives_each_value_to_its_own_step(read, order, drawn_every):
+    from tqdm import tqdm
+
     output = io.StringIO()
     options = {"mininterval": 0, "miniters": drawn_every, "colour": "green", "file": output}
     if order == "count first":

@@ -38,12 +38,13 @@ class _Section(NamedTuple):
 def read(data: bytes) -> Log | None:
     head = _first_lines(data, 2 * _HEAD_LINES)
     found = headers.find(head[:_HEAD_LINES])
-    if not found:
+    if found and found[1] == headers.SPACES:
+        data = _with_tabs(data)
+        head = _first_lines(data, 2 * _HEAD_LINES)
+        found = headers.find(head[:_HEAD_LINES])
+    if not found or found[1] == headers.SPACES:
         return None
     index, delimiter, counter = found
-    if delimiter == headers.SPACES:
-        data = re.sub(rb"[ \t]+", b"\t", re.sub(rb"(?m)^[ \t]+", b"", data))
-        head, delimiter = _first_lines(data, 2 * _HEAD_LINES), "\t"
     sample = [
         (n, headers.split(line, delimiter)) for n, line in enumerate(head[index + 1 :], index + 2)
     ]
@@ -61,6 +62,12 @@ def read(data: bytes) -> Log | None:
         parts.append(columns.series(table, section.header, section.first_line, mark, log, cut))
     log.series = joined(parts)
     return log
+
+
+def _with_tabs(data: bytes) -> bytes:
+    """One tab between cells, and none before the first, also in NumPy's header "# step loss"."""
+    unindented = re.sub(r"(?m)^[^\S\n]*+(#?)[^\S\n]*+", r"\1", data.decode())
+    return re.sub(r"[^\S\n]+", "\t", unindented).encode()
 
 
 def _refuse_open_quote(section: _Section, rows: int) -> None:

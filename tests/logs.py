@@ -5,10 +5,6 @@ import math
 import random
 from pathlib import Path
 
-from tensorboardX.proto.event_pb2 import Event
-from tensorboardX.record_writer import RecordWriter
-from tensorboardX.summary import scalar
-
 from tests.scripts import FIXTURES
 
 SAMPLES = FIXTURES / "logs"
@@ -44,6 +40,10 @@ def _pairs(record, between, separator):
 
 
 def events(records, path):
+    from tensorboardX.proto.event_pb2 import Event
+    from tensorboardX.record_writer import RecordWriter
+    from tensorboardX.summary import scalar
+
     writer = RecordWriter(str(path))
     for record in records:
         for name in list(record)[1:]:

@@ -17,7 +17,6 @@ import numpy as np
 import pytest
 import torch
 import torch.distributed.checkpoint as dcp
-from safetensors.torch import save_file
 from torch import nn
 
 import harness
@@ -78,6 +77,12 @@ def state():
 
 def pickled(value, path):
     path.write_bytes(pickle.dumps(value, protocol=5))
+
+
+def save_file(tensors, path):
+    import safetensors.torch
+
+    safetensors.torch.save_file(tensors, path)
 
 
 def gzipped(value, path):

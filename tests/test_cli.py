@@ -112,3 +112,12 @@ def test_a_result_that_cannot_be_written_or_shown_is_no_failure(tmp_path):
     assert "\\u03bb" in compare(log, other).stdout
     unwritten = compare("--json", tmp_path, log, log)
     assert (unwritten.returncode, "cannot write the result" in unwritten.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("name", ["a.log", "trainer_state.json"])
+def test_a_forgotten_value_of_json_costs_no_file(tmp_path, capsys, name):
+    log = tmp_path / name
+    log.write_text('{"step": 1, "loss": 2}')
+    assert main(["compare", "--json", str(log), str(log)]) == 2
+    assert log.read_text() == '{"step": 1, "loss": 2}'
+    assert "Give --json a new file" in capsys.readouterr().err

@@ -1,6 +1,7 @@
 """Ways to start a training, warm starts, and that nothing is left running."""
 
 import sys
+import types
 from pathlib import Path
 
 import psutil
@@ -146,3 +147,22 @@ time.sleep(600)
         assert lines[1::2] == ["7", "-15", "-9"]
         for preloaded, given, pid, typed in map(str.split, lines[::2]):
             assert (preloaded, given, typed, is_running(pid)) == ("True", "yes", "input", False)
+
+
+def test_the_fall_backs_for_macos(loop, monkeypatch, tmp_path):
+    """No forks, no /proc and no compiler, as far as Linux can be made to lack them."""
+    expected = steps_of(loop())
+    monkeypatch.setattr("harness.launch.warm.sys", types.SimpleNamespace(platform="darwin"))
+    monkeypatch.delattr("fcntl.F_SETPIPE_SZ", raising=False)
+    top = """
+        import builtins
+        real_open = builtins.open
+        builtins.open = lambda path, *a, **k: real_open(str(path).replace("/proc", "/none") if isinstance(path, str) else path, *a, **k)
+    """
+    variables = {"PATH": Path(sys.executable).parent, "XDG_CACHE_HOME": tmp_path / "cache"}
+    training = loop({"env": variables}, top=top)
+    assert not training.run().trace.trainings[0].process["forked"]
+    assert [(step.bits, step.memory > 0) for step in steps_of(training)] == [
+        (step.bits, True) for step in expected
+    ]
+    assert not list(tmp_path.glob("cache/**/*.so"))

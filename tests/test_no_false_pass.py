@@ -244,3 +244,9 @@ def test_a_crash_in_a_phase_that_is_not_counted(loop):
     text = reason(harness.check_resume(loop(end=end), crash_at=30))
     assert "ends at step 24" in text
     assert "Another optimizer then steps 20 times" in text
+
+
+def test_a_pass_under_an_inherited_hash_seed_says_so(loop, monkeypatch):
+    monkeypatch.setenv("PYTHONHASHSEED", "7")
+    assert "order of sets cannot show" in harness.check_rerun(loop()).require().notes[0]
+    assert not harness.check_rerun(loop({"env": {"PYTHONHASHSEED": 7}})).require().notes

@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from harness.plugin.devices import share
+from tests.scripts import FIXTURES
 
 
 @pytest.fixture
@@ -108,3 +109,12 @@ def test_missing_data_gets_a_clear_error(tmp_path):
     result = run_suites(tmp_path, "pass", *arguments)
     assert result.returncode == 1
     assert "train-images-idx3-ubyte" in result.stdout
+
+
+def test_the_suites_are_collected_with_their_own_extra_alone():
+    """`./run cpu` installs no more, and pytest imports every module of tests/ all the same."""
+    absent = "accelerate coverage hydra safetensors selenium tensorboard transformers"
+    program = f"import sys, pytest; sys.modules.update(dict.fromkeys({absent.split()})); sys.exit(pytest.main())"
+    command = [sys.executable, "-c", program, "-m", "cpu", "--collect-only", "-q"]
+    result = subprocess.run(command, cwd=FIXTURES.parent, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout

@@ -1,6 +1,7 @@
 """Does this training give the same bits twice?"""
 
 import contextlib
+import os
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 
@@ -14,7 +15,7 @@ from ..diagnose.causes import cause
 from ..diagnose.inquiry import Diagnosis, Inquiry, diagnose
 from ..diagnose.operators import Lead, Look
 from ..errors import NoVerdict
-from ..launch.declared import new_run, other_slot, verified
+from ..launch.declared import command_of, new_run, other_slot, verified
 from ..launch.run import Run
 from ..launch.supervision import side_by_side
 from ..trace.plan import REVERSED, Plan
@@ -82,7 +83,7 @@ def check_rerun(
         (first, second),
         rounding=rules.envelopes is not None,
         causes=found.causes,
-        notes=found.notes,
+        notes=[*found.notes, *([] if comparison.difference else _inherited_hash_seed(training))],
         metrics=differing_metrics(ours, theirs),
         allow=allow,
     )
@@ -99,6 +100,13 @@ def require_fresh_start(first: Run, second: Run) -> None:
                 "one wrote. Point the script's output at {dir}, a new folder for each run, or "
                 "start it there with --cwd {dir}"
             )
+
+
+def _inherited_hash_seed(training: Training) -> list[str]:
+    name = "PYTHONHASHSEED"
+    if name in command_of(training).variables or os.environ.get(name, "") in ("", "random"):
+        return []
+    return [f"{name} is set, as tox does unasked, so a dependence on the order of sets cannot show"]
 
 
 def _disturbed(training: Training, plan: Plan, size: float) -> Run:

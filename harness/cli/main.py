@@ -36,15 +36,34 @@ def main(argv: Sequence[str] | None = None) -> int:
     for name in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(name) == signal.SIG_DFL:
             signal.signal(name, signal.default_int_handler)
+    if args.json and _is_anothers(Path(args.json), args):
+        print(
+            f"harness: {args.json} is no result of a check. Give --json a new file.",
+            file=sys.stderr,
+        )
+        return _STATUS["inconclusive"]
     verdict = _verdict(args)
     try:
         _deliver(verdict, args)
     except (Exception, KeyboardInterrupt) as error:
         # Python's own exit status for this would be 1, which says that the training is at fault.
-        reason = str(error) if isinstance(error, OSError) else traceback.format_exc()
+        reason = str(error) if isinstance(error, OSError | HarnessError) else traceback.format_exc()
         print(f"harness: cannot write the result: {reason}", file=sys.stderr)
         return _STATUS["inconclusive"]
     return _STATUS[verdict.verdict]
+
+
+def _is_anothers(path: Path, args: argparse.Namespace) -> bool:
+    """With its value forgotten, as in `compare --json a.log b.log`, --json takes the next word."""
+    if path.suffix == ".json" and args.check != "compare":
+        return False
+    with contextlib.suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return (start := file.read(200)).strip(
+                    b"{} \r\n"
+                ) != b"" and b'"verdict"' not in start
+    return False
 
 
 def _deliver(verdict: Verdict, args: argparse.Namespace) -> None:

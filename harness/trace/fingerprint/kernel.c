@@ -1,5 +1,5 @@
 /* Digests and sketches of tensors in main memory, in one pass and without a copy.
- * docs/trace-format.md defines both, and operators.py computes the same on any device. */
+ * docs/formats.md defines both, and operators.py computes the same on any device. */
 
 #include <math.h>
 #include <stdint.h>

@@ -5,18 +5,18 @@ from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
-from ..baselines.cost import Cost
-from ..baselines.environment import environment_of
-from ..baselines.metrics import Better, directions, metrics_of
-from ..baselines.options import Options
-from ..baselines.steps import final_digest
-from ..baselines.store import Store
-from ..errors import UsageError
-from ..launch.declared import command_of, new_run, other_slot, verified
-from ..launch.run import Run
-from ..launch.supervision import side_by_side
-from ..training import Training
-from .rerun import require_fresh_start
+from ...baselines.cost import Cost
+from ...baselines.environment import environment_of
+from ...baselines.metrics import Better, directions, metrics_of
+from ...baselines.options import Options
+from ...baselines.steps import final_digest
+from ...baselines.store import Store
+from ...errors import UsageError
+from ...launch.declared import command_of, new_run, other_slot, verified
+from ...launch.run import Run
+from ...launch.supervision import side_by_side
+from ...training import Training
+from ..rerun import require_fresh_start
 
 
 @dataclass

@@ -4,11 +4,11 @@ import os
 from collections.abc import Collection
 from dataclasses import replace
 
-from ..baselines import options as settings
-from ..errors import NoVerdict, UsageError
-from ..training import Training
-from ..verdict import Verdict
-from .common import check
+from ...baselines import options as settings
+from ...errors import NoVerdict, UsageError
+from ...training import Training
+from ...verdict import Verdict
+from ..common import check
 
 Folder = str | os.PathLike[str]
 
@@ -35,10 +35,10 @@ def check_baseline(
     None comes from pytest's options, or is the default. See docs/nightly.md.
     """
     # Here, because they load NumPy and SciPy, and pytest imports this file as it collects.
-    from ..baselines.store import Store
-    from .baseline_night import Night, seeds_of
-    from .baseline_update import updated
-    from .baseline_verdict import compared
+    from ...baselines.store import Store
+    from .night import Night, seeds_of
+    from .update import updated
+    from .verdict import compared
 
     options = settings.current().overridden(
         folder=folder,
@@ -66,8 +66,8 @@ def check_baseline(
 
 
 def _logged(verdict: Verdict, training: Training, options: settings.Options) -> Verdict:
-    from ..baselines import history
-    from ..baselines.environment import origin_of
+    from ...baselines import history
+    from ...baselines.environment import origin_of
 
     origin, fields = origin_of(training), verdict.to_json()
     entry = {"name": verdict.details["name"], "time": origin["time"], "commit": origin["commit"]}

@@ -4,11 +4,11 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..baselines.bounds import LOOKS, Bounds, Finding
-from ..baselines.metrics import metrics_of
-from ..errors import NoVerdict
-from ..wording import counted
-from .baseline_night import Night
+from ...baselines.bounds import LOOKS, Bounds, Finding
+from ...baselines.metrics import metrics_of
+from ...errors import NoVerdict
+from ...wording import counted
+from .night import Night
 
 
 @dataclass

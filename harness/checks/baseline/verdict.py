@@ -4,18 +4,18 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Literal
 
-from ..baselines.cost import BIGGER, SLOWER, Cost
-from ..baselines.environment import HARDWARE
-from ..baselines.steps import Digests, Line
-from ..baselines.store import Baseline
-from ..errors import NoVerdict
-from ..launch.run import Run
-from ..picture import Curve, Picture
-from ..verdict import Verdict
-from ..wording import counted
-from .baseline_bits import Bits, compare_bits
-from .baseline_night import Night
-from .baseline_quality import Quality, judged_quality, stored_quality
+from ...baselines.cost import BIGGER, SLOWER, Cost
+from ...baselines.environment import HARDWARE
+from ...baselines.steps import Digests, Line
+from ...baselines.store import Baseline
+from ...errors import NoVerdict
+from ...launch.run import Run
+from ...picture import Curve, Picture
+from ...verdict import Verdict
+from ...wording import counted
+from .bits import Bits, compare_bits
+from .night import Night
+from .quality import Quality, judged_quality, stored_quality
 
 Status = Literal["pass", "fail", "inconclusive"]
 

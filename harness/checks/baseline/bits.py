@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass, field, replace
 
-from ..baselines.early import Early
-from ..baselines.environment import changes, label, origin_of
-from ..baselines.exact import parting
-from ..baselines.fallback import EarlyComparer
-from ..baselines.steps import Digests
-from ..baselines.store import Baseline
-from ..verdict import Difference
-from .baseline_night import Night
+from ...baselines.early import Early
+from ...baselines.environment import changes, label, origin_of
+from ...baselines.exact import parting
+from ...baselines.fallback import EarlyComparer
+from ...baselines.steps import Digests
+from ...baselines.store import Baseline
+from ...verdict import Difference
+from .night import Night
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,25 +2,25 @@
 
 import math
 
-from ..baselines.cost import Cost
-from ..baselines.early import COARSE, Early
-from ..baselines.environment import changes, origin_of
-from ..baselines.exact import differing_inputs, parting
-from ..baselines.fallback import EarlyComparer
-from ..baselines.metrics import metrics_of
-from ..baselines.steps import Digests, final_digest, named_groups
-from ..baselines.store import Baseline, Calibration
-from ..compare.envelope import EARLY_STEPS
-from ..errors import NoVerdict
-from ..launch.declared import new_run, verified
-from ..launch.run import Run
-from ..trace.plan import Plan
-from ..verdict import Verdict
-from ..wording import counted
-from .baseline_bits import compare_bits
-from .baseline_night import Night
-from .baseline_quality import stored_quality
-from .baseline_verdict import expense_of
+from ...baselines.cost import Cost
+from ...baselines.early import COARSE, Early
+from ...baselines.environment import changes, origin_of
+from ...baselines.exact import differing_inputs, parting
+from ...baselines.fallback import EarlyComparer
+from ...baselines.metrics import metrics_of
+from ...baselines.steps import Digests, final_digest, named_groups
+from ...baselines.store import Baseline, Calibration
+from ...compare.envelope import EARLY_STEPS
+from ...errors import NoVerdict
+from ...launch.declared import new_run, verified
+from ...launch.run import Run
+from ...trace.plan import Plan
+from ...verdict import Verdict
+from ...wording import counted
+from .bits import compare_bits
+from .night import Night
+from .quality import stored_quality
+from .verdict import expense_of
 
 # In epsilons. A 16-bit precision's own is so large that more would no longer be like rounding.
 _DISTURBANCE = 4.0

@@ -104,7 +104,7 @@ def scenario(args: argparse.Namespace) -> None:
         fresh = range(1000, 10**6, MOST_RUNS)
         verdicts = [check(healthy, seed) for seed in fresh[: args.nights]]
         print(f"healthy: {tally(verdicts)}")
-        for key in ("slowdown", "growth"):
+        for key in ("slowdown", "memory_growth"):
             factors = [verdict.details["cost"][key] or np.nan for verdict in verdicts]
             print(f"  {key}: {np.min(factors):.2f} to {np.max(factors):.2f}")
         resample(folder / "mlp" / "seeds.json", verdicts, args.calibrations)

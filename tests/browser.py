@@ -4,7 +4,6 @@ import os
 import shutil
 
 import pytest
-from selenium import webdriver
 
 _FLAGS = [
     "--headless",
@@ -23,6 +22,9 @@ _FLAGS = [
 
 
 def chromium():
+    # Here, since `pytest -m cpu` collects this file too, and needs no Selenium.
+    from selenium import webdriver
+
     program = shutil.which("chromium") or shutil.which("chromium-browser")
     driver = shutil.which("chromedriver")
     if not (program and driver):

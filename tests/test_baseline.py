@@ -2,6 +2,7 @@
 
 import functools
 import json
+import math
 import shutil
 import sys
 from dataclasses import replace
@@ -10,6 +11,9 @@ import pytest
 
 import harness
 import harness.launch.declared
+from harness.baselines.environment import environment_of
+from harness.baselines.store import Store
+from harness.cli.baseline import _script_name
 from tests.scripts import FIXTURES
 
 SCRIPT = FIXTURES / "baselines" / "train.py"
@@ -78,7 +82,7 @@ def test_a_missing_baseline_is_no_pass(tmp_path):
 
 def test_nothing_changed_costs_one_run_and_an_update_then_writes_nothing(here, launches):
     training, before = replace(declared()), contents(here)
-    verdict = check(training, here, max_growth=1.25)
+    verdict = check(training, here, max_memory_growth=1.25)
     assert (verdict.verdict, verdict.steps_compared, verdict.details["exact"]) == ("pass", 48, True)
     assert "the bits changed" not in verdict.summary
     # Not the time at which it finished, which is in its metrics file too.
@@ -114,12 +118,44 @@ def test_the_same_weights_with_another_evaluation_fail(here):
     assert "other metrics" in verdict.summary
 
 
+@pytest.mark.parametrize(
+    ("metrics", "has_bounds", "expected", "words"),
+    [
+        ({"accuracy": 0.95}, True, ("pass", "unchanged"), "20 stored seeds"),
+        ({"accuracy": 0.1}, False, ("inconclusive", None), "there are no bounds"),
+        ({"accuracy": math.nan}, False, ("fail", "worse"), "accuracy is nan"),
+        ({}, True, ("inconclusive", None), "no metric 'accuracy'"),
+        ({}, False, ("inconclusive", None), "no metric 'accuracy'"),
+    ],
+)
+def test_the_same_bits_do_not_vouch_for_a_metric_that_never_repeated(
+    here, monkeypatch, metrics, has_bounds, expected, words
+):
+    store = Store(here, "train")
+    for baseline in store.baselines:
+        store.write(replace(baseline, metrics={}))
+    if not has_bounds:
+        (here / "train" / "seeds.json").unlink()
+    monkeypatch.setattr(declared().run(), "filed_metrics", metrics)
+    verdict = check(declared(), here)
+    # A busy machine may add that it got slower.
+    assert found(verdict) in (expected, (expected[0], "costlier"))
+    assert words in str(verdict)
+
+
+def test_memory_compares_only_between_runs_that_really_started_alike(here, monkeypatch):
+    process = declared().run().trace.trainings[0].process
+    monkeypatch.setitem(process, "forked", not process["forked"])
+    verdict = check(declared(), here, max_memory_growth=1.25)
+    assert (verdict.verdict, "another kind of start" in verdict.summary) == ("inconclusive", True)
+
+
 def test_cost_is_reported_and_fails_only_when_asked(here):
     training = declared("--change", "costly")
     verdict = check(training, here)
     assert found(verdict) == ("pass", "costlier")
     assert "it got bigger" in verdict.summary
-    assert found(check(training, here, max_growth=1.25)) == ("fail", "costlier")
+    assert found(check(training, here, max_memory_growth=1.25)) == ("fail", "costlier")
 
 
 def test_another_environment_passes_when_healthy_and_catches_a_fault(elsewhere, launches):
@@ -138,6 +174,17 @@ def test_another_environment_passes_when_healthy_and_catches_a_fault(elsewhere, 
         1,
         "data",
     )
+
+
+def test_another_environment_is_no_excuse_while_every_bit_agrees(here):
+    store = Store(here, "train")
+    for baseline in store.baselines:
+        store.path(baseline.environment).unlink()
+    own = store.nearest(environment_of(declared().run()))
+    store.write(replace(own, environment=own.environment | {"numpy": "0"}))
+    verdict = check(declared("--change", "schedule"), here)
+    assert (*found(verdict), verdict.first_step) == ("fail", "changed", 37)
+    assert "lr is 0.05, was 0.1" in verdict.difference.detail
 
 
 def test_another_seed_without_bounds_is_no_pass(here):
@@ -175,9 +222,18 @@ def test_a_bad_file_is_refused_before_any_run_and_never_overwritten(elsewhere, d
     assert contents(elsewhere) == before
 
 
+def test_a_copy_of_a_baseline_and_a_folder_that_cannot_be_written_are_refused_first(elsewhere):
+    (path,) = (elsewhere / "train").glob("cpu-*.json")
+    never = harness.Training("no-such-program")
+    assert "cannot be written" in check(never, path, update=True).summary
+    shutil.copy(path, path.with_stem(f"{path.stem}_REMOTE_12"))
+    assert "is a copy of a baseline" in check(never, elsewhere).summary
+
+
 def test_a_file_that_an_editor_or_formatter_saved_still_counts(here):
     for path in (here / "train").iterdir():
         text = json.dumps(json.loads(path.read_text()), sort_keys=True, indent=4)
+        text = text.replace('"stride": 1', '"stride": 1.0')
         path.write_text(text, encoding="utf-8-sig", newline="\r\n")
     verdict = check(declared(), here).require()
     assert (verdict.details["exact"], verdict.steps_compared) == (True, 48)
@@ -197,6 +253,14 @@ def test_a_file_that_an_editor_or_formatter_saved_still_counts(here):
 def test_bad_options_are_refused_before_any_run(options, message):
     with pytest.raises(harness.UsageError, match=message):
         harness.check_baseline(harness.Training("no-such-program"), **{"name": "x"} | options)
+
+
+@pytest.mark.parametrize(
+    ("command", "name"),
+    [("python -m torch.distributed.run src/fit.py -m vit", "fit"), ("python -m a.fit", "a.fit")],
+)
+def test_the_command_names_a_baseline_after_its_script(command, name):
+    assert _script_name(harness.Training(command)) == name
 
 
 def test_the_command_calibrates_and_draws(cli, tmp_path, monkeypatch):

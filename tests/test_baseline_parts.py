@@ -4,13 +4,16 @@ import functools
 import json
 import subprocess
 import sys
-from dataclasses import replace
+from dataclasses import asdict, replace
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 
 from benchmarks.false_alarms import nights
+from harness import UsageError
 from harness.baselines import history
 from harness.baselines.bounds import Bounds
 from harness.baselines.cost import Cost
@@ -50,7 +53,7 @@ def made_up(length, **changed_from):
 
 @functools.cache
 def digests(length):
-    return Digests.from_json(json.loads(json.dumps(Digests.of(made_up(length)).to_json())))
+    return Digests.of(made_up(length))
 
 
 def parted(length, now=None, **changed_from):
@@ -59,7 +62,7 @@ def parted(length, now=None, **changed_from):
 
 
 def test_ten_thousand_steps_fit_a_hundred_lines_and_keep_the_step():
-    text = json.dumps(digests(10_000).to_json(), indent=1)
+    text = json.dumps(asdict(digests(10_000)), indent=1)
     assert (len(text) < 40_000, text.count("\n") < 120) == (True, True)
     part = parted(10_000, data=7321, gradients=7321, weights=7321)
     assert (part.difference.step, part.difference.aspect, part.first_step) == (7321, "data", 7321)
@@ -204,11 +207,12 @@ def test_a_slow_machine_is_no_slowdown():
 WRITER = """
 import sys
 from pathlib import Path
+from harness import UsageError
 from harness.baselines import history
 
-entry = dict(time="t", name=sys.argv[2], commit="c", verdict="pass", summary="x" * 20_000)
+entry = dict(time="t", verdict="pass", summary="x" * 20_000, details={"name": sys.argv[2]})
 for number in range(int(sys.argv[3])):
-    history.append(Path(sys.argv[1]), entry | {"details": {"number": number}})
+    history.append(Path(sys.argv[1]), entry | {"commit": str(number)})
     print(flush=True)
 """
 
@@ -227,22 +231,52 @@ def test_the_history_survives_writers_side_by_side_and_a_kill(tmp_path):
         writer.communicate()
     entries, skipped = history.read(path)
     for name in "ab":
-        assert [e["details"]["number"] for e in entries if e["name"] == name] == list(range(30))
+        assert [int(e.commit) for e in entries if e.details.name == name] == list(range(30))
     assert skipped in (1, 2)
 
 
 def test_the_trend_marks_the_night_and_commit_of_each_move(tmp_path):
     entries, skipped = history.read(SAMPLE / "history.jsonl")
-    found = [(move.at, move.entry["details"]["outcome"]) for move in moves(entries)]
+    found = [(move.at, move.entry.details.outcome) for move in moves(entries)]
     assert (found, skipped) == ([(2, "changed"), (4, "worse")], 0)
     log, page = tmp_path / "history.jsonl", tmp_path / "trend.html"
-    for entry in entries:
-        history.append(log, entry | {"name": "<b>$x$"})
+    log.write_text((SAMPLE / "history.jsonl").read_text().replace('"train"', '"<b>$x$"'))
     assert write_trend(log, page) == len(entries)
     text = page.read_text()
     plot = text[text.index("<svg") : text.index("</svg>")]
-    assert all(word in plot for word in (entries[4]["commit"][:8], "accuracy", "step time"))
+    assert all(word in plot for word in (entries[4].commit[:8], "accuracy", "step time"))
     assert "<b>" not in text
+    with pytest.raises(UsageError, match="no page, and was left as it is"):
+        write_trend(log, log)
+
+
+def places(value):
+    """Every key of nested dicts, with its dict."""
+    for key, inner in value.items() if isinstance(value, dict) else ():
+        yield value, key
+        yield from places(inner)
+
+
+@settings(max_examples=3, suppress_health_check=list(HealthCheck))
+@given(st.data())
+def test_a_history_that_was_edited_by_hand_is_drawn(tmp_path, data):
+    lines = [json.loads(line) for line in (SAMPLE / "history.jsonl").read_text().splitlines()]
+    odd = st.sampled_from([None, [], {}, "", "\udcff", True, -1, 10**400, 1.7e308, float("nan")])
+    for line in lines[1:]:
+        holder, key = data.draw(st.sampled_from(list(places(line))))
+        holder[key] = data.draw(odd | st.floats() | st.text(max_size=3))
+        if data.draw(st.booleans()):
+            del holder[key]
+    (tmp_path / "log").write_text("\n".join(map(json.dumps, lines)))
+    drawn = write_trend(tmp_path / "log", tmp_path / "trend.html")
+    assert drawn + history.read(tmp_path / "log").skipped == len(lines)
+
+
+def test_a_line_with_a_wrong_type_is_skipped(tmp_path):
+    text = (SAMPLE / "history.jsonl").read_text()
+    (tmp_path / "log").write_text(text.replace('"value": 0.835', '"value": "low"'))
+    entries, skipped = history.read(tmp_path / "log")
+    assert (len(entries), skipped) == (4, 1)
 
 
 @pytest.mark.parametrize("scale", ["quick", "full"])
@@ -250,5 +284,5 @@ def test_the_trend_marks_the_night_and_commit_of_each_move(tmp_path):
 def test_each_shipped_baseline_can_stand_in_elsewhere(scenario, scale):
     store = Store(SHIPPED, f"{scenario}-{scale}")
     assert store.calibration.seeds >= 5
-    assert all(each.digests and each.early.limits for each in store.baselines)
+    assert all(each.digests and each.early.tolerances for each in store.baselines)
     assert store.baselines

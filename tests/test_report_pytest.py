@@ -131,3 +131,5 @@ def test_a_run_without_checks_says_so_and_a_bad_path_stops_it_early(project):
     assert "0 verdicts. Tests: none ran. The run was cut short." in page
     refused = project.runpytest_subprocess("--harness-report=.")
     refused.stderr.fnmatch_lines(["*--harness-report takes a file, and * is a folder."])
+    test = project.makepyfile(test_mine="def test_it(): pass")
+    project.runpytest("--harness-report", test).stderr.fnmatch_lines(["*it is no page*"])

@@ -1,4 +1,4 @@
-"""What a run costs in time and memory, and a yardstick for how fast the machine is just now."""
+"""What a run costs in time and memory, and a reference for how fast the machine is just now."""
 
 import itertools
 import time
@@ -13,9 +13,8 @@ _QUANTILE = 0.1
 # Steps are timed in stretches, so that work that is done only every few steps counts.
 _STRETCH = 5
 _FEWEST_STRETCHES = 4
-_YARDSTICK_SECONDS = 0.3
+_REFERENCE_SECONDS = 0.3
 _LONGEST_STRETCH = 0.05
-
 
 #: Factors that are worth a word where no limit was asked for.
 SLOWER, BIGGER = 1.5, 1.25
@@ -30,11 +29,11 @@ class Cost:
     #: The peak bytes of the largest process, and of torch on a GPU.
     memory: int
     gpu_memory: int
-    #: A forked process is not charged for the libraries that it never touches.
+    #: Not forked. A fork is not charged for the libraries that it never touches.
     cold: bool
 
     @classmethod
-    def of(cls, run: Run, *, cold: bool) -> "Cost":
+    def of(cls, run: Run) -> "Cost":
         stretches: list[float] = []
         memory = gpu_memory = 0
         for training in run.trace.trainings:
@@ -49,7 +48,7 @@ class Cost:
             reference_seconds=_short(_reference(stretch)) if stretch > 0 else None,
             memory=memory,
             gpu_memory=gpu_memory,
-            cold=cold,
+            cold=not all(each.process.get("forked") for each in run.trace.trainings),
         )
 
     def slowdown(self, old: "Cost") -> float | None:
@@ -64,7 +63,7 @@ class Cost:
         factor = self.step_seconds / old.step_seconds
         return factor / max(1.0, self.reference_seconds / old.reference_seconds)
 
-    def growth(self, old: "Cost") -> float | None:
+    def memory_growth(self, old: "Cost") -> float | None:
         pairs = [(self.gpu_memory, old.gpu_memory)]
         pairs += [(self.memory, old.memory)] if self.cold == old.cold else []
         return max((now / then for now, then in pairs if now and then), default=None)
@@ -73,7 +72,7 @@ class Cost:
         """A baseline that kept the old cost would let it come back unnoticed."""
         pairs = {
             "it got faster": (SLOWER, self.step_seconds, old.step_seconds),
-            "it got smaller": (BIGGER, self.memory, old.memory),
+            "it got smaller": (BIGGER, self.memory, old.memory if self.cold == old.cold else 0),
             "it got smaller on the GPU": (BIGGER, self.gpu_memory, old.gpu_memory),
         }
         return [text for text, (by, now, then) in pairs.items() if now and then and now * by < then]
@@ -83,7 +82,7 @@ def _reference(stretch: float) -> float:
     """The interpreter and arithmetic on arrays, on one thread."""
     numbers = np.linspace(0, 1, 20_000)
     timings = []
-    deadline = time.perf_counter() + _YARDSTICK_SECONDS
+    deadline = time.perf_counter() + _REFERENCE_SECONDS
     while (start := time.perf_counter()) < deadline:
         rounds = 0
         while not rounds or time.perf_counter() - start < min(stretch, _LONGEST_STRETCH):

@@ -2,8 +2,7 @@
 
 import itertools
 import math
-from dataclasses import asdict, dataclass, replace
-from typing import Any
+from dataclasses import dataclass, replace
 
 from ..compare.align import Group, Row, rows
 from ..compare.envelope import EARLY_STEPS, Envelope
@@ -46,7 +45,7 @@ class Early:
     shapes: str
     order: str
     #: The distance that rounding explains in each table. None if the run does not repeat itself.
-    limits: dict[str, float] | None = None
+    tolerances: dict[str, float] | None = None
     steps: list[EarlyStep]
 
     @classmethod
@@ -68,7 +67,7 @@ class Early:
         """What no rounding changes within one environment: the first weights, and the order."""
         return self.steps[0].sketches["weights_in"], self.order
 
-    def with_limits(self, reference: Group, disturbed: Group) -> "Early":
+    def with_tolerances(self, reference: Group, disturbed: Group) -> "Early":
         envelope = Envelope(self.epsilon)
         envelope.widen(reference, disturbed)
         # The last step's for all: a compiled step can be disturbed only from the second on.
@@ -76,7 +75,8 @@ class Early:
         if not max(limits.values()) < 1:
             return self
         floor = FLOOR * self.epsilon if self.epsilon < COARSE else 0.0
-        return replace(self, limits={t: float(f"{max(v, floor):.2g}") for t, v in limits.items()})
+        tolerances = {table: float(f"{max(v, floor):.2g}") for table, v in limits.items()}
+        return replace(self, tolerances=tolerances)
 
     def with_generators_of(self, rerun: "Early") -> "Early":
         """Without the generators that nothing seeds."""
@@ -85,13 +85,6 @@ class Early:
             for ours, theirs in zip(self.steps, rerun.steps, strict=False)
         ]
         return replace(self, steps=steps)
-
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
-
-    @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> "Early":
-        return replace(cls(**fields), steps=[EarlyStep(**step) for step in fields["steps"]])
 
 
 def _early_step(row: Row) -> EarlyStep:

@@ -49,7 +49,7 @@ def parting(old: Digests, new: Digests) -> Parting | None:
     """The earliest among all trainings. `new` must have been made like `old`."""
     found = []
     for name in sorted(old.trainings.keys() & new.trainings.keys()):
-        if part := _part(old.trainings[name], new.trainings[name], old.stride):
+        if part := _part(old.lines[name], new.lines[name], old.stride):
             training = "" if name == "main" else name
             found.append(replace(part, difference=replace(part.difference, training=training)))
     if found:
@@ -64,8 +64,8 @@ def parting(old: Digests, new: Digests) -> Parting | None:
 def differing_inputs(old: Digests, new: Digests) -> list[str]:
     pairs = [
         pair
-        for name, lines in old.trainings.items()
-        for pair in zip(lines, new.trainings[name], strict=True)
+        for name, lines in old.lines.items()
+        for pair in zip(lines, new.lines[name], strict=True)
     ]
     return [a for a in LETTERS[_INPUTS] if any(x.digests[a] != y.digests[a] for x, y in pairs)]
 

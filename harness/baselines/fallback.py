@@ -52,11 +52,11 @@ class EarlyComparer:
         self._epsilon = max(old.epsilon, new.epsilon)
 
     def compare(self) -> Agreement:
-        if self._old.limits is None:
+        if self._old.tolerances is None:
             return Agreement(stopped="the training's first steps do not repeat themselves")
         # TF32 comes with the device, and counts as rounding even if only this run has it.
         least = _TF32_MARGIN * self._epsilon if self._epsilon > self._old.epsilon else 0.0
-        limits = {table: max(limit, least) for table, limit in self._old.limits.items()}
+        limits = {table: max(limit, least) for table, limit in self._old.tolerances.items()}
         agreed: set[int] = set()
         margin, stopped = math.inf, ""
         for old, new in zip(self._old.steps, self._new.steps, strict=False):

@@ -3,29 +3,51 @@
 import json
 import os
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
+import msgspec
 from filelock import FileLock
 
 from ..errors import UsageError
+from ..verdict import Difference
 from .options import HISTORY
 
 FORMAT = 1
 
 _PATIENCE = 60
-_REQUIRED = {
-    "time": str,
-    "name": str,
-    "commit": str,
-    "verdict": str,
-    "summary": str,
-    "details": dict,
-}
+
+
+class Metric(msgspec.Struct):
+    value: float | None = None
+    centre: float | None = None
+    unclear_beyond: float | None = None
+    fails_beyond: float | None = None
+
+
+class Details(msgspec.Struct):
+    """As much of a verdict's details as the trend needs. Without a run there are no `weights`."""
+
+    name: str
+    outcome: str | None = None
+    weights: str | None = None
+    environment: dict[str, str] = {}
+    metrics: dict[str, Metric] = {}
+    cost: dict[str, float | bool | None] = {}
+
+
+class Entry(msgspec.Struct):
+    format: Literal[1]
+    time: str
+    commit: str
+    verdict: Literal["pass", "fail", "inconclusive"]
+    summary: str
+    details: Details
+    difference: Difference | None = None
 
 
 class History(NamedTuple):
-    entries: list[dict[str, Any]]
-    #: Lines that a kill cut off, or that a newer version wrote.
+    entries: list[Entry]
+    #: Lines that are cut off or damaged, or that a newer version wrote.
     skipped: int
 
 
@@ -58,14 +80,12 @@ def read(path: Path) -> History:
             f"{path} holds no check that this version can read. Name a history of baseline "
             "checks, in UTF-8."
         )
-    return History(sorted(entries, key=lambda entry: entry["time"]), len(lines) - len(entries))
+    return History(sorted(entries, key=lambda entry: entry.time), len(lines) - len(entries))
 
 
-def _entry(line: bytes) -> dict[str, Any] | None:
+def _entry(line: bytes) -> Entry | None:
     try:
-        entry = json.loads(line)
-    except (ValueError, RecursionError):
+        # msgspec's own parser takes neither a byte-order mark nor a file name that is not UTF-8.
+        return msgspec.convert(json.loads(line), Entry)
+    except (ValueError, RecursionError, msgspec.ValidationError):
         return None
-    if not isinstance(entry, dict) or entry.get("format") != FORMAT:
-        return None
-    return entry if all(isinstance(entry.get(k), kind) for k, kind in _REQUIRED.items()) else None

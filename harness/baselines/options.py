@@ -1,7 +1,6 @@
 """How baselines are checked, as a caller or a pytest session has set it."""
 
 import contextlib
-import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,16 +18,13 @@ HISTORY = Path(".harness", "history.jsonl")
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    folder: Path | None = None
-    history: Path | None = None
-    #: Where the default folder and the default history lie.
-    project: Path = Path()
-    workplace: Path = Path()
+    folder: Path = FOLDER
+    history: Path = HISTORY
     update: bool = False
     calibrate: int | None = None
     false_alarm_rate: float = 1e-3
     max_slowdown: float | None = None
-    max_growth: float | None = None
+    max_memory_growth: float | None = None
     #: Is given each verdict, for the session's summary.
     listener: "Callable[[Verdict], None]" = lambda verdict: None
 
@@ -43,7 +39,7 @@ class Options:
                 "The false-alarm rate must lie between 1e-9 and 0.1, as 0.001 does for 1 in "
                 f"1,000 nights. {self.false_alarm_rate!r} does not."
             )
-        for factor in (self.max_slowdown, self.max_growth):
+        for factor in (self.max_slowdown, self.max_memory_growth):
             if factor is not None and not factor > 1:
                 raise UsageError(
                     "A limit on time or memory is a factor above 1, such as 1.5 for half as much "
@@ -51,18 +47,14 @@ class Options:
                 )
 
     @property
-    def store(self) -> Path:
-        return self.folder or self.project / FOLDER
-
-    @property
-    def log(self) -> Path:
-        return self.history or self.workplace / HISTORY
+    def stores(self) -> bool:
+        return bool(self.update or self.calibrate)
 
     def overridden(self, **given: Any) -> "Options":
         """With those of `given` that are not None."""
         for name in ("folder", "history"):
             if given.get(name) is not None:
-                given[name] = Path(os.fspath(given[name])).expanduser()
+                given[name] = Path(given[name]).expanduser()
         return replace(self, **{name: value for name, value in given.items() if value is not None})
 
 

@@ -10,8 +10,9 @@ import itertools
 import math
 from collections import deque
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 from ..compare.align import Group, Row, rows
 from ..trace.plan import SPEED_OPTIONS
@@ -62,7 +63,8 @@ class Digests:
     stride: int
     #: Inputs that differ from run to run and do no harm, as a batch with a temporary path.
     ignored: Sequence[str]
-    trainings: dict[str, list[Line]]
+    #: The lines of each training, as text.
+    trainings: dict[str, list[str]]
 
     @classmethod
     def of(
@@ -72,23 +74,21 @@ class Digests:
         groups = named_groups(trace)
         total = sum(group[0].last_step - group[0].first_step + 1 for group in groups.values())
         span = like.span if like else math.ceil(total / _LINES)
-        stride = math.ceil(span / _MARKS_IN_A_LINE)
+        stride = like.stride if like else math.ceil(span / _MARKS_IN_A_LINE)
         ignored = like.ignored if like else ignored
-        trainings = {name: list(_lines(g, span, stride, ignored)) for name, g in groups.items()}
+        trainings = {
+            name: list(map(str, _lines(group, span, stride, ignored)))
+            for name, group in groups.items()
+        }
         return cls(span=span, stride=stride, ignored=list(ignored), trainings=trainings)
+
+    @cached_property
+    def lines(self) -> dict[str, list[Line]]:
+        return {name: list(map(Line.parse, texts)) for name, texts in self.trainings.items()}
 
     @property
     def steps(self) -> int:
-        return sum(lines[-1].last - lines[0].first + 1 for lines in self.trainings.values())
-
-    def to_json(self) -> dict[str, Any]:
-        trainings = {name: list(map(str, lines)) for name, lines in self.trainings.items()}
-        return vars(self) | {"trainings": trainings}
-
-    @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> "Digests":
-        trainings = {n: list(map(Line.parse, lines)) for n, lines in fields["trainings"].items()}
-        return replace(cls(**fields), trainings=trainings)
+        return sum(lines[-1].last - lines[0].first + 1 for lines in self.lines.values())
 
 
 def named_groups(trace: Trace) -> dict[str, Group]:

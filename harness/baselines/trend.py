@@ -13,14 +13,14 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from ..errors import UsageError
 from ..report import figures
-from ..report.frame import fill
+from ..report.frame import fill, save
 from . import history
 from .environment import changes
-
-Entry = dict[str, Any]
+from .history import Entry, Metric
 
 # More labels would overlap. The table under the plots has every move.
 _LABELLED = 8
+_MOST_METRICS = 12
 _COSTS = {
     "step time, ms": ("step_seconds", 1e3),
     "peak memory, MB": ("memory", 1e-6),
@@ -51,7 +51,7 @@ def write_trend(log: Path, page: Path) -> int:
     sections = [_section(title, nights) for title, nights in sorted(_by_training(entries).items())]
     try:
         page.parent.mkdir(parents=True, exist_ok=True)
-        page.write_text(fill("trend.html", sections=sections, skipped=skipped), encoding="utf-8")
+        save(fill("trend.html", sections=sections, skipped=skipped), page)
     except OSError as error:
         raise UsageError(f"Cannot write {page}: {error.strerror}. Name another file.") from None
     return len(entries)
@@ -61,24 +61,24 @@ def moves(nights: Sequence[Entry]) -> Iterator[Move]:
     """Where a night differs from the one before, which is not the same as from the baseline."""
     last_run = None
     for at, (before, entry) in enumerate(itertools.pairwise(nights), 1):
-        last_run = before if "weights" in before["details"] else last_run
-        old, new = (last_run or before)["details"], entry["details"]
+        last_run = before if before.details.weights else last_run
+        old, new = (last_run or before).details, entry.details
         what = []
-        if "weights" in old and "weights" in new:
-            what += changes(old["environment"], new["environment"])
-            what += ["the final weights differ"] * (old["weights"] != new["weights"])
-            what += changes(*(_values(details) for details in (old, new)))
+        if old.weights and new.weights:
+            what += changes(old.environment, new.environment)
+            what += ["the final weights differ"] * (old.weights != new.weights)
+            what += changes(_values(old.metrics), _values(new.metrics))
         if what or _alarm(entry) not in (None, _alarm(before)):
             yield Move(at, entry, last_run or before, what)
 
 
 def _alarm(entry: Entry) -> str | None:
-    outcome = entry["details"]["outcome"]
-    return str(outcome) if entry["verdict"] != "pass" or outcome == "costlier" else None
+    outcome = entry.details.outcome
+    return str(outcome) if entry.verdict != "pass" or outcome == "costlier" else None
 
 
-def _values(details: dict[str, Any]) -> dict[str, str]:
-    return {name: f"{_number(m['value']):.6g}" for name, m in details["metrics"].items()}
+def _values(metrics: dict[str, Metric]) -> dict[str, str]:
+    return {name: f"{_number(metric.value):.6g}" for name, metric in metrics.items()}
 
 
 def _by_training(entries: list[Entry]) -> dict[str, list[Entry]]:
@@ -86,9 +86,8 @@ def _by_training(entries: list[Entry]) -> dict[str, list[Entry]]:
     found: dict[str, list[Entry]] = defaultdict(list)
     titles: dict[str, str] = {}
     for entry in entries:
-        name: str = entry["name"]
-        device = entry["details"].get("environment", {}).get("device")
-        if device:
+        name = entry.details.name
+        if device := entry.details.environment.get("device"):
             titles[name] = name if device == "cpu" else f"{name} on {device}"
         found[titles.get(name, name)].append(entry)
     return found
@@ -105,21 +104,27 @@ def _section(title: str, nights: list[Entry]) -> dict[str, Any]:
 
 
 def _series(nights: list[Entry]) -> Iterator[Series]:
-    metrics = [night["details"].get("metrics", {}) for night in nights]
-    for name in dict.fromkeys(itertools.chain(*metrics)):
+    metrics = [night.details.metrics for night in nights]
+    # The latest night's first, since a metric may have been renamed long ago.
+    for name in list(dict.fromkeys(itertools.chain(*reversed(metrics))))[:_MOST_METRICS]:
         values, *bounds = (
-            [_number(each.get(name, {}).get(key)) for each in metrics]
+            [_number(getattr(each.get(name), key, None)) for each in metrics]
             for key in ("value", "centre", "unclear_beyond", "fails_beyond")
         )
         yield Series(name, values, bounds)
     for title, (key, unit) in _COSTS.items():
-        costs = [night["details"].get("cost", {}).get(key) or None for night in nights]
-        if any(costs):
-            yield Series(title, [_number(cost) * unit for cost in costs])
+        costs = [_number(night.details.cost.get(key)) * unit for night in nights]
+        if any(cost > 0 for cost in costs):
+            yield Series(title, [cost if cost > 0 else math.nan for cost in costs])
 
 
 def _number(value: float | None) -> float:
-    return math.nan if value is None else value
+    """NaN for what cannot be drawn."""
+    return value if value is not None and abs(value) < figures.LARGEST else math.nan
+
+
+def _date(entry: Entry) -> str:
+    return figures.label(entry.time[:10])
 
 
 def _draw(nights: list[Entry], series: list[Series], found: list[Move], figure: Figure) -> None:
@@ -134,21 +139,21 @@ def _draw(nights: list[Entry], series: list[Series], found: list[Move], figure: 
             each.values, color=figures.BLUE, marker="o", markersize=4 if len(nights) < 200 else 1
         )
         axes.set_title(figures.label(each.title, 60), loc="left")
-        axes.ticklabel_format(axis="y", style="plain", useOffset=False)
+        axes.ticklabel_format(axis="y", scilimits=(-6, 7), useOffset=False)
         if not each.bounds:
             axes.set_ylim(0, 1.15 * max(v for v in each.values if not math.isnan(v)))
         for move in found:
-            axes.axvline(move.at, color=_TONES[move.entry["verdict"]], linewidth=1, zorder=0)
+            axes.axvline(move.at, color=_TONES[move.entry.verdict], linewidth=1, zorder=0)
     labelled: list[Move] = []
-    for move in sorted(found, key=lambda m: (m.entry["verdict"] == "pass", -m.at)):
+    for move in sorted(found, key=lambda m: (m.entry.verdict == "pass", -m.at)):
         if all(abs(move.at - other.at) >= len(nights) / _LABELLED for other in labelled):
             labelled.append(move)
     top = panels[0].secondary_xaxis("top")
-    labels = [f"{m.entry['time'][:10]}\n{figures.label(m.entry['commit'][:8])}" for m in labelled]
+    labels = [f"{_date(m.entry)}\n{figures.label(m.entry.commit[:8])}" for m in labelled]
     top.set_xticks([move.at for move in labelled], labels)
     top.spines["top"].set_visible(False)
     bottom = panels[-1]
     bottom.set_xlim(edges[0], edges[-1])
     bottom.xaxis.set_major_locator(MaxNLocator(_LABELLED, integer=True, min_n_ticks=1))
-    dates = {at: night["time"][:10] for at, night in enumerate(nights)}
+    dates = {at: _date(night) for at, night in enumerate(nights)}
     bottom.xaxis.set_major_formatter(FuncFormatter(lambda at, _: dates.get(round(at), "")))

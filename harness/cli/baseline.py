@@ -38,7 +38,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         help="of the whole folder (default: 0.001)",
     )
     add("--max-slowdown", type=float, metavar="FACTOR", help="fail if steps get so much slower")
-    add("--max-growth", type=float, metavar="FACTOR", help="fail if memory grows so much")
+    add("--max-memory-growth", type=float, metavar="FACTOR", help="fail if memory grows so much")
     add("--history", metavar="FILE", help="append there (default: .harness/history.jsonl)")
     add("--trend", metavar="FILE", help="write the history as a page; needs no command")
 
@@ -60,7 +60,7 @@ def run(args: argparse.Namespace) -> Verdict:
         calibrate=args.calibrate,
         false_alarm_rate=args.false_alarm_rate,
         max_slowdown=args.max_slowdown,
-        max_growth=args.max_growth,
+        max_memory_growth=args.max_memory_growth,
         history=args.history,
         jobs=args.jobs,
     )
@@ -76,12 +76,14 @@ def run(args: argparse.Namespace) -> Verdict:
 def _draw(args: argparse.Namespace) -> int:
     from ..baselines.trend import write_trend
 
-    return write_trend(current().overridden(history=args.history).log, Path(args.trend))
+    return write_trend(current().overridden(history=args.history).history, Path(args.trend))
 
 
 def _script_name(training: "harness.Training") -> str:
     words = command_of(training).words
-    for before, word in itertools.pairwise(("", *words)):
-        if before == "-m" or word.endswith((".py", ".sh")):
-            return word if before == "-m" else Path(word).stem
+    # A script comes first, since the module may only start it, as torch.distributed.run does.
+    scripts = [Path(word).stem for word in words if word.endswith((".py", ".sh"))]
+    modules = [word for before, word in itertools.pairwise(words) if before == "-m"]
+    if names := scripts or modules:
+        return names[0]
     raise UsageError("The command names no script to call its baseline after. Give --name.")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from ..baselines.options import Options, use
+from ..baselines.options import FOLDER, HISTORY, Options, use
 from ..errors import UsageError
 from .options import Add, path_setting, setting
 
@@ -22,7 +22,7 @@ def add_options(add: Add) -> None:
     add("calibrate", "update the baselines, and store bounds from N seeds", metavar="N")
     add("false-alarm-rate", "of all baselines together (default: 0.001)", metavar="RATE")
     add("max-slowdown", "fail if steps get so much slower than a baseline's", metavar="FACTOR")
-    add("max-growth", "fail if memory grows so much beyond a baseline's", metavar="FACTOR")
+    add("max-memory-growth", "fail if memory grows so much beyond a baseline", metavar="FACTOR")
     add("history", "append baseline checks there (default: .harness/history.jsonl)", metavar="FILE")
     add("trend", "write the history as a page", metavar="FILE")
 
@@ -34,24 +34,23 @@ def register(config: pytest.Config) -> None:
                 f"With harness_{name} in the configuration no baseline could ever fail. Give "
                 f"--harness-{name} on the command line instead."
             )
-    summary = _Summary(path_setting(config, "trend"))
+    history = path_setting(config, "history") or config.invocation_params.dir / HISTORY
+    draws = not (hasattr(config, "workerinput") or config.option.collectonly)
+    summary = _Summary(history, path_setting(config, "trend") if draws else None)
+    folder = path_setting(config, "baselines") or config.rootpath / FOLDER
     try:
-        summary.options = Options(
-            project=config.rootpath, workplace=config.invocation_params.dir, listener=summary.hear
-        ).overridden(
-            folder=path_setting(config, "baselines"),
-            history=path_setting(config, "history"),
+        options = Options(folder=folder, history=history, listener=summary.hear).overridden(
             update=config.getoption("harness_update"),
             calibrate=_number(config, "calibrate", int),
             false_alarm_rate=_number(config, "false_alarm_rate", float),
             max_slowdown=_number(config, "max_slowdown", float),
-            max_growth=_number(config, "max_growth", float),
+            max_memory_growth=_number(config, "max_memory_growth", float),
         )
     except UsageError as error:
         raise pytest.UsageError(str(error)) from None
     stack = contextlib.ExitStack()
     config.add_cleanup(stack.close)
-    stack.enter_context(use(summary.options))
+    stack.enter_context(use(options))
     config.pluginmanager.register(summary)
 
 
@@ -67,11 +66,10 @@ def _number(config: pytest.Config, name: str, kind: type) -> Any:
 class _Summary:
     """A pass has something to say too: what was stored, what stood in, what got slower."""
 
-    def __init__(self, trend: Path | None) -> None:
-        self.options = Options()
-        self._trend = trend
+    def __init__(self, history: Path, trend: Path | None) -> None:
+        self._history, self._trend = history, trend
         self._heard: list[str] = []
-        self._reported: list[str] = []
+        self._lines: list[str] = []
 
     def hear(self, verdict: "Verdict") -> None:
         text = str(replace(verdict, check=verdict.details["name"]))
@@ -87,21 +85,20 @@ class _Summary:
         return report
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        self._reported += getattr(report, "harness_baselines", [])
+        self._lines += getattr(report, "harness_baselines", [])
 
-    def pytest_terminal_summary(self, terminalreporter: Any, config: pytest.Config) -> None:
-        if hasattr(config, "workerinput"):
-            return
-        lines = sorted(self._reported) + ([self._draw(self._trend)] if self._trend else [])
-        if lines:
+    def pytest_sessionfinish(self) -> None:
+        self._lines.sort()
+        if self._trend:
+            from ..baselines.trend import write_trend
+
+            try:
+                write_trend(self._history, self._trend)
+                self._lines.append(f"The trend is in {self._trend}")
+            except UsageError as error:
+                self._lines.append(str(error))
+
+    def pytest_terminal_summary(self, terminalreporter: "pytest.TerminalReporter") -> None:
+        if self._lines:
             terminalreporter.section("baselines")
-            terminalreporter.line("\n".join(lines))
-
-    def _draw(self, page: Path) -> str:
-        from ..baselines.trend import write_trend
-
-        try:
-            write_trend(self.options.log, page)
-        except UsageError as error:
-            return str(error)
-        return f"The trend is in {page}"
+            terminalreporter.line("\n".join(self._lines))

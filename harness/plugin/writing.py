@@ -7,6 +7,7 @@ import pytest
 
 from ..report import markdown
 from ..report.entries import Entry, Session, arranged
+from ..report.frame import fill, require_replaceable, save
 
 _ENDINGS = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED)
 
@@ -16,7 +17,7 @@ class Writer:
         self._page, self._summary = page, summary
         for option, path in (("--harness-report", page), ("--harness-summary", summary)):
             if path:
-                _prepare(option, path)
+                _prepare(option, path, is_page=path is page)
         self._entries: dict[str, Entry] = {}
         self._users: dict[str, dict[str, None]] = {}
         self._outcomes: dict[str, str] = {}
@@ -61,22 +62,22 @@ class Writer:
             terminalreporter.write_sep("-", message)
 
 
-def _prepare(option: str, path: Path) -> None:
+def _prepare(option: str, path: Path, *, is_page: bool) -> None:
     """Before the tests, which may take hours."""
     if path.is_dir():
         raise pytest.UsageError(f"{option} takes a file, and {path} is a folder.")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
+        if is_page:
+            require_replaceable(path)
     except OSError as error:
         raise pytest.UsageError(
-            f"{option}: cannot make the folder {path.parent}: {error.strerror}. Name another."
+            f"{option}: cannot write {path}: {error.strerror}. Name another file."
         ) from None
 
 
 def _write_page(session: Session, path: Path) -> None:
-    from ..report.frame import fill
-
-    path.write_text(fill("session.html", session=session), encoding="utf-8")
+    save(fill("session.html", session=session), path)
 
 
 def _append_summary(session: Session, path: Path) -> None:

@@ -16,6 +16,8 @@ from .text import printable
 WIDTH = 960
 BLUE, ORANGE, GREEN, PURPLE, RED = "#0969da", "#e8710a", "#1a7f37", "#8250df", "#cf222e"
 INK, GREY, LIGHT = "#1f2328", "#656d76", "#eaeef2"
+#: matplotlib's own arithmetic overflows near the largest float.
+LARGEST = 1e150
 
 _POINTS_PER_INCH = 72
 _STYLE = {

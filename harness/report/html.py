@@ -6,14 +6,14 @@ from pathlib import Path
 from markupsafe import Markup
 
 from ..verdict import Verdict
-from .frame import fill
+from .frame import fill, save
 
 _MOST_DETAIL_CHARACTERS = 20_000
 
 
 def write_page(verdict: Verdict, path: Path) -> None:
     """One file that needs no other, no network and no script."""
-    path.write_text(fill("page.html", verdict=verdict, body=section(verdict)), encoding="utf-8")
+    save(fill("page.html", verdict=verdict, body=section(verdict)), path)
 
 
 def section(verdict: Verdict, *, brief: bool = False) -> Markup:

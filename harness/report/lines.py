@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator
 
 from ..picture import Curve
-from .figures import GREEN, GREY, LIGHT, PURPLE, label, to_html
+from .figures import GREEN, GREY, LARGEST, LIGHT, PURPLE, label, to_html
 from .thinning import Array, bin_starts, ordered, peaks, thinned, within
 from .timeline import Timeline
 
@@ -25,8 +25,6 @@ _COLOURS = (PURPLE, "#0e8a8a", "#bf8700", "#d6409f", GREEN, GREY)
 _FEW_POINTS = 60
 # Values that reach this many times their median would flatten the rest on a linear axis.
 _STEEP = 12
-# matplotlib's own arithmetic overflows near the largest float.
-_LARGEST = 1e150
 
 
 def draw_curves(name: str, sides: Sequence[Curve], timeline: Timeline, height: int) -> Markup:
@@ -39,7 +37,7 @@ def draw_curves(name: str, sides: Sequence[Curve], timeline: Timeline, height: i
             styles = itertools.chain(SIDES, itertools.repeat((GREY, 1.0)))
             for (steps, values), (colour, width) in zip(shown, styles, strict=False):
                 broken = ~np.isfinite(values)
-                finite = np.where(broken, np.nan, values).clip(-_LARGEST, _LARGEST)
+                finite = np.where(broken, np.nan, values).clip(-LARGEST, LARGEST)
                 _line(axes, *thinned(steps, finite), colour, width)
                 _flag(axes, steps[broken], colour, width)
             _value_axis(axes, np.concatenate([each.values for each in shown]))
@@ -81,7 +79,7 @@ class _DistanceScale:
 
     def __init__(self, series: Sequence[Array]) -> None:
         values = np.concatenate(series)
-        usual = values[np.isfinite(values) & (values > 0)].clip(1 / _LARGEST, _LARGEST)
+        usual = values[np.isfinite(values) & (values > 0)].clip(1 / LARGEST, LARGEST)
         self.is_empty = not len(usual)
         self._ticks: dict[float, str] = {}
         low, high, stride = 0, 0, 1
@@ -133,7 +131,7 @@ def _flag(axes: Axes, steps: Array, colour: str, width: float) -> None:
 
 
 def _value_axis(axes: Axes, values: Array) -> None:
-    values = values[np.isfinite(values)].clip(-_LARGEST, _LARGEST)
+    values = values[np.isfinite(values)].clip(-LARGEST, LARGEST)
     axes.grid(axis="y")
     if not len(values):
         axes.set_yticks([])

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Collection
 from dataclasses import replace
+from pathlib import Path
 
 from ...baselines import options as settings
 from ...errors import NoVerdict, UsageError
@@ -10,7 +11,7 @@ from ...training import Training
 from ...verdict import Verdict
 from ..common import check
 
-Folder = str | os.PathLike[str]
+PathLike = str | os.PathLike[str]
 
 
 @check("baseline")
@@ -18,15 +19,15 @@ def check_baseline(
     training: Training,
     name: str,
     *,
-    folder: Folder | None = None,
+    folder: PathLike | None = None,
     higher: Collection[str] = (),
     lower: Collection[str] = (),
     update: bool | None = None,
     calibrate: int | None = None,
     false_alarm_rate: float | None = None,
     max_slowdown: float | None = None,
-    max_growth: float | None = None,
-    history: Folder | None = None,
+    max_memory_growth: float | None = None,
+    history: PathLike | None = None,
     jobs: int = 1,
 ) -> Verdict:
     """Hold the shared run against the baselines in `folder`/`name`, or store it there.
@@ -35,6 +36,7 @@ def check_baseline(
     None comes from pytest's options, or is the default. See docs/nightly.md.
     """
     # Here, because they load NumPy and SciPy, and pytest imports this file as it collects.
+    from ...baselines.environment import origin_of
     from ...baselines.store import Store
     from .night import Night, seeds_of
     from .update import updated
@@ -46,7 +48,7 @@ def check_baseline(
         calibrate=calibrate,
         false_alarm_rate=false_alarm_rate,
         max_slowdown=max_slowdown,
-        max_growth=max_growth,
+        max_memory_growth=max_memory_growth,
         history=history,
     )
     higher, lower = ([names] if isinstance(names, str) else [*names] for names in (higher, lower))
@@ -54,27 +56,28 @@ def check_baseline(
         raise UsageError(f"{min(both)!r} cannot be better both higher and lower. Name it once.")
     if options.calibrate:
         seeds_of(training, 2)
+    # Now, since a run takes long and an update changes the working tree.
+    origin = origin_of(training)
     try:
-        night = Night(training, Store(options.store, name), options, higher, lower, jobs)
-        verdict = updated(night) if options.update or options.calibrate else compared(night)
+        night = Night(training, origin, Store(options.folder, name), options, higher, lower, jobs)
+        verdict = updated(night) if options.stores else compared(night)
     except NoVerdict as reason:
         verdict = Verdict(check="", verdict="inconclusive", summary=str(reason))
     details = {"name": name, "outcome": None, **verdict.details}
-    verdict = _logged(replace(verdict, check="baseline", details=details), training, options)
+    verdict = _logged(replace(verdict, details=details), origin, options.history)
     options.listener(verdict)
     return verdict
 
 
-def _logged(verdict: Verdict, training: Training, options: settings.Options) -> Verdict:
+def _logged(verdict: Verdict, origin: dict[str, str], path: Path) -> Verdict:
     from ...baselines import history
-    from ...baselines.environment import origin_of
 
-    origin, fields = origin_of(training), verdict.to_json()
-    entry = {"name": verdict.details["name"], "time": origin["time"], "commit": origin["commit"]}
+    fields = verdict.to_json()
+    entry = {key: origin[key] for key in ("time", "commit")}
     entry |= {key: fields[key] for key in ("verdict", "summary", "difference", "details")}
     try:
-        history.append(options.log, entry)
+        history.append(path, entry)
     except OSError as error:
-        note = f"the history {options.log} cannot be written: {error.strerror or error}"
+        note = f"the history {path} cannot be written: {error.strerror or error}"
         return replace(verdict, notes=(*verdict.notes, note))
     return verdict

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 
 from ...baselines.early import Early
-from ...baselines.environment import changes, label, origin_of
+from ...baselines.environment import changes, label
 from ...baselines.exact import parting
 from ...baselines.fallback import EarlyComparer
 from ...baselines.steps import Digests
@@ -53,6 +53,10 @@ def compare_bits(night: Night, baseline: Baseline) -> Bits:
         if is_own or not part:
             steps = min(baseline.digests.steps, digests.steps)
             return replace(bits, difference=difference, steps=steps)
+        if _is_no_rounding(part.difference, baseline, early):
+            return replace(bits, difference=part.difference, steps=part.difference.step)
+        if part.difference.step > 1:
+            notes.append(f"every bit agrees up to step {part.difference.step - 1}")
         # These may follow from rounding, by way of a rule that stops or slows down a training.
         ends = changes(_end(baseline.digests), _end(digests))
         bits = replace(bits, changes=[*bits.changes, *ends])
@@ -69,8 +73,19 @@ def compare_bits(night: Night, baseline: Baseline) -> Bits:
     )
 
 
+def _is_no_rounding(difference: Difference, baseline: Baseline, early: Early) -> bool:
+    """While every bit agrees, no rounding has come up that could change a setting or end a run."""
+    return (
+        difference.aspect in ("settings", "length")
+        and difference.step > 1
+        # One trial's rounding may stop another, and a new torch may have further settings.
+        and not difference.training
+        and baseline.early.steps[0].settings == early.steps[0].settings
+    )
+
+
 def _end(digests: Digests) -> dict[str, str]:
-    lines = next(iter(digests.trainings.values()))
+    lines = next(iter(digests.lines.values()))
     return {"the number of steps": str(digests.steps), "the last lr": lines[-1].rate}
 
 
@@ -78,10 +93,9 @@ def _changes(night: Night, baseline: Baseline, early: Early) -> list[str]:
     def facts(origin: dict[str, str], seed: int) -> dict[str, str]:
         return {"commit": origin["commit"], "command": origin["command"], "seed": str(seed)}
 
-    origin = origin_of(night.training)
     old, new = baseline.early.steps[0].settings, early.steps[0].settings
     return [
         *changes(baseline.environment, night.environment),
-        *changes(facts(baseline.origin, baseline.seed), facts(origin, night.training.seed)),
+        *changes(facts(baseline.origin, baseline.seed), facts(night.origin, night.training.seed)),
         *changes(old, new),
     ]

@@ -22,6 +22,8 @@ from ..rerun import require_fresh_start
 @dataclass
 class Night:
     training: Training
+    #: The time, the commit and the command.
+    origin: dict[str, str]
     store: Store
     options: Options
     higher: Sequence[str]
@@ -42,14 +44,17 @@ class Night:
 
     @cached_property
     def cost(self) -> Cost:
-        return Cost.of(self.run, cold=self.training.cold)
+        return Cost.of(self.run)
 
     @cached_property
     def better(self) -> dict[str, Better]:
-        """The metrics that tell quality. Unless they are named, a calibration's choice stands."""
-        calibration = self.store.calibration
-        if calibration and not (self.higher or self.lower or self.options.calibrate):
-            return calibration.better
+        """The metrics that tell quality. Unless they are named, a stored choice stands."""
+        store, options = self.store, self.options
+        if not (self.higher or self.lower or options.calibrate):
+            if store.calibration:
+                return store.calibration.better
+            if store.baselines and not options.update:
+                return store.nearest(self.environment).better
         return directions(self.metrics, self.higher, self.lower)
 
     def again(self, label: str) -> Run:

@@ -29,8 +29,10 @@ class Quality:
         return any(len(values) == max(LOOKS) for values in self.values.values())
 
     def describe(self, name: str) -> str:
-        bounds, values = self.bounds[name], self.values[name]
+        bounds, values = self.bounds.get(name), self.values[name]
         text = f"{name} is {values[0]:.4g}"
+        if bounds is None:
+            return text
         if len(values) > 1:
             text += f", and {bounds.mean_of(values):.4g} over {counted(len(values), 'seed')}"
         return f"{text}; {counted(len(bounds.values), 'stored seed')} gave {bounds.centre:.4g}"
@@ -40,7 +42,6 @@ class Quality:
             f"{self.describe(name)}. The bounds detect a "
             f"{'drop' if bounds.better == 'higher' else 'rise'} of {bounds.smallest_drop:.2g}"
             for name, bounds in self.bounds.items()
-            if name in self.values
         ]
 
     def details(self, night: Night) -> dict[str, dict[str, Any]]:
@@ -50,7 +51,7 @@ class Quality:
         }
         for name, bounds in self.bounds.items():
             found[name] |= {
-                "values": self.values.get(name, []),
+                "values": self.values[name],
                 "finding": self.findings.get(name),
                 "seeds": len(bounds.values),
                 "centre": bounds.centre,
@@ -66,14 +67,17 @@ def stored_quality(night: Night) -> Quality:
     """The bounds and this run's values, without a judgement."""
     calibration = night.store.calibration
     remedy = "Calibrate with --calibrate 20, or --harness-calibrate 20 in pytest"
+    if missing := [name for name in night.better if name not in night.metrics]:
+        return Quality(
+            lack=f"the run reported no metric {missing[0]!r}. If that is meant, store it anew, "
+            "with its bounds"
+        )
     if calibration is None:
         return Quality(lack=f"there are no bounds. {remedy}")
-    if calibration.limit != night.training.steps:
+    if calibration.step_limit != night.training.steps:
         return Quality(lack=f"the bounds are those of runs with another limit on steps. {remedy}")
     if unknown := [name for name in night.better if name not in calibration.values]:
         return Quality(lack=f"there are no bounds for {unknown[0]}. {remedy}")
-    if missing := [name for name in night.better if name not in night.metrics]:
-        return Quality(lack=f"the run reported no metric {missing[0]!r}, which has bounds")
     # Bonferroni's split, which holds however the trainings and their metrics hang together.
     rate = night.options.false_alarm_rate / night.store.calibrated_trainings / len(night.better)
     return Quality(
@@ -84,6 +88,10 @@ def stored_quality(night: Night) -> Quality:
 
 def judged_quality(night: Night) -> Quality:
     quality = stored_quality(night)
+    for name in night.better:
+        # This takes no bounds.
+        if not math.isfinite(value := night.metrics.get(name, 0)):
+            quality.values[name], quality.findings[name] = [value], "fell"
     unclear, runs = list(quality.bounds), [night.metrics]
     for count in LOOKS:
         if not unclear or quality.fallen:

@@ -4,10 +4,11 @@ import math
 
 from ...baselines.cost import Cost
 from ...baselines.early import COARSE, Early
-from ...baselines.environment import changes, origin_of
+from ...baselines.environment import changes
 from ...baselines.exact import differing_inputs, parting
 from ...baselines.fallback import EarlyComparer
-from ...baselines.metrics import metrics_of
+from ...baselines.files import require_writable
+from ...baselines.metrics import FINAL_LOSS, Better, metrics_of
 from ...baselines.steps import Digests, final_digest, named_groups
 from ...baselines.store import Baseline, Calibration
 from ...compare.envelope import EARLY_STEPS
@@ -16,11 +17,11 @@ from ...launch.declared import new_run, verified
 from ...launch.run import Run
 from ...trace.plan import Plan
 from ...verdict import Verdict
-from ...wording import counted
+from ...wording import counted, first_of
 from .bits import compare_bits
+from .expense import expense_of
 from .night import Night
 from .quality import stored_quality
-from .verdict import expense_of
 
 # In epsilons. A 16-bit precision's own is so large that more would no longer be like rounding.
 _DISTURBANCE = 4.0
@@ -28,6 +29,7 @@ _DISTURBANCE = 4.0
 
 def updated(night: Night) -> Verdict:
     store, seeds = night.store, night.options.calibrate
+    require_writable(store.folder)
     old = next((b for b in store.baselines if b.environment == night.environment), None)
     notes = _what_changed(night, old) if old else []
     # All runs come before any write, so that one that fails leaves everything as it was.
@@ -60,11 +62,17 @@ def _what_changed(night: Night, old: Baseline) -> list[str]:
     bits = compare_bits(night, old)
     found = [f"step {bits.difference.step}: {bits.difference.detail}"] if bits.difference else []
     found += [*bits.moved, *expense_of(night, old).excesses, *night.cost.savings(old.cost)]
-    if old.limit != night.training.steps:
-        found.append(f"the limit on steps is {night.training.steps}, was {old.limit}")
+    if old.step_limit != night.training.steps:
+        found.append(f"the limit on steps is {night.training.steps}, was {old.step_limit}")
+    if old.better != night.better:
+        found.append(f"quality is told by {_listed(night.better)}, was by {_listed(old.better)}")
     if bits.same and not found and night.better.keys() <= old.metrics.keys():
         return []
     return [*found, *bits.changes] or ["the run was recorded anew"]
+
+
+def _listed(better: dict[str, Better]) -> str:
+    return ", ".join(f"{way} {name}" for name, way in better.items()) or "nothing"
 
 
 def _recorded(night: Night) -> Baseline:
@@ -80,12 +88,13 @@ def _recorded(night: Night) -> Baseline:
     metrics = {name: night.metrics[name] for name in night.better if name in night.metrics}
     if broken := [name for name, value in metrics.items() if not math.isfinite(value)]:
         raise NoVerdict(f"{broken[0]} is {metrics[broken[0]]}, which is no baseline to keep")
-    costs = night.cost, Cost.of(rerun, cold=night.cost.cold)
+    costs = night.cost, Cost.of(rerun)
     return Baseline(
-        origin=origin_of(night.training),
+        origin=night.origin,
         environment=night.environment,
         seed=night.training.seed,
-        limit=night.training.steps,
+        step_limit=night.training.steps,
+        better=night.better,
         metrics={name: value for name, value in metrics.items() if repeated.get(name) == value},
         cost=min(costs, key=lambda cost: cost.step_seconds or 0),
         early=_early(night, rerun),
@@ -102,7 +111,7 @@ def _early(night: Night, rerun: Run) -> Early:
     sides = [named_groups(each.trace).get(early.training) for each in (night.run, shaken)]
     if not (sides[0] and sides[1]) or early.inputs != again.inputs:
         return early
-    measured = early.with_limits(sides[0], sides[1])
+    measured = early.with_tolerances(sides[0], sides[1])
     agreement = EarlyComparer(measured, again, night.environment, night.environment).compare()
     return early if agreement.difference else measured
 
@@ -125,9 +134,9 @@ def _calibrated(night: Night, seeds: int) -> Calibration:
                     "bounds: mend it first"
                 )
     return Calibration(
-        origin=origin_of(night.training),
+        origin=night.origin,
         environment=night.environment,
-        limit=night.training.steps,
+        step_limit=night.training.steps,
         first_seed=night.training.seed,
         better=night.better,
         values={name: each for name, each in values.items() if all(map(math.isfinite, each))},
@@ -137,10 +146,21 @@ def _calibrated(night: Night, seeds: int) -> Calibration:
 def _caveats(night: Night, baseline: Baseline, *, is_calibrated: bool) -> list[str]:
     found = []
     if not baseline.digests:
-        judges = "its first steps and the bounds" if baseline.early.limits else "the bounds alone"
+        judges = (
+            "its first steps and the bounds" if baseline.early.tolerances else "the bounds alone"
+        )
         found.append(
             f"a second run had other bits, so {judges} will judge this training. The rerun check "
             "tells why"
+        )
+    elif unsteady := sorted((night.metrics.keys() - baseline.metrics) & night.better.keys()):
+        found.append(
+            f"a second run gave another {first_of(unsteady)}, so the bounds will judge that"
+        )
+    if [*night.better] == [FINAL_LOSS] and (unused := sorted(night.metrics.keys() - night.better)):
+        found.append(
+            f"quality is told by the training loss. To judge {first_of(unused)}, name it as "
+            "better higher or lower"
         )
     others = [each for each in night.store.baselines if each.environment != night.environment]
     if others:

@@ -1,11 +1,9 @@
 """Tells which of four things a night showed: no change, other bits, less quality, or more cost."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
 
-from ...baselines.cost import BIGGER, SLOWER, Cost
-from ...baselines.environment import HARDWARE
 from ...baselines.steps import Digests, Line
 from ...baselines.store import Baseline
 from ...errors import NoVerdict
@@ -14,33 +12,25 @@ from ...picture import Curve, Picture
 from ...verdict import Verdict
 from ...wording import counted
 from .bits import Bits, compare_bits
+from .expense import Expense, expense_of
 from .night import Night
 from .quality import Quality, judged_quality, stored_quality
 
 Status = Literal["pass", "fail", "inconclusive"]
 
 
-@dataclass(frozen=True)
-class Expense:
-    slowdown: float | None = None
-    growth: float | None = None
-    #: What is beyond its limit, and whether that limit was asked for.
-    excesses: dict[str, bool] = field(default_factory=dict)
-    #: Why a limit that was asked for cannot be judged.
-    lack: str = ""
-
-
 def compared(night: Night) -> Verdict:
     baseline = _baseline(night)
     bits = compare_bits(night, baseline)
-    is_unchanged = bits.same and not bits.moved and night.better.keys() <= baseline.metrics.keys()
-    quality = stored_quality(night) if is_unchanged else judged_quality(night)
+    is_exact = bits.same and not bits.moved and night.better.keys() <= baseline.metrics.keys()
+    quality = stored_quality(night) if is_exact else judged_quality(night)
+    # A run that is the baseline's in every number needs no bounds.
+    quality.lack = "" if is_exact else quality.lack
     expense = expense_of(night, baseline)
     outcome, status, summary = _outcome(bits, quality, expense)
     notes = [*bits.notes, *(bits.moved if bits.same or quality.lack else []), *quality.notes()]
-    notes += (
-        [f"quality was not judged: {quality.lack}"] if quality.lack and not is_unchanged else []
-    )
+    if quality.lack and not quality.fallen:
+        notes.append(f"quality was not judged: {quality.lack}")
     notes += [excess for excess in expense.excesses if excess not in summary]
     if bits.changes and (outcome != "unchanged" or not bits.exact):
         notes.append("\n".join(["since the baseline:", *(f"  {each}" for each in bits.changes)]))
@@ -53,7 +43,7 @@ def compared(night: Night) -> Verdict:
         "changes": bits.changes,
         "metrics": quality.details(night),
     }
-    details["cost"] |= {"slowdown": expense.slowdown, "growth": expense.growth}
+    details["cost"] |= {"slowdown": expense.slowdown, "memory_growth": expense.memory_growth}
     return Verdict(
         check="",
         verdict=status,
@@ -68,30 +58,6 @@ def compared(night: Night) -> Verdict:
     )
 
 
-def expense_of(night: Night, baseline: Baseline) -> Expense:
-    options, cost = night.options, night.cost
-    if any(baseline.environment.get(key) != night.environment.get(key) for key in HARDWARE):
-        is_asked = options.max_slowdown or options.max_growth
-        return Expense(lack="the baseline is of other hardware" if is_asked else "")
-    slowdown, growth = cost.slowdown(baseline.cost), cost.growth(baseline.cost)
-    if options.max_slowdown and slowdown and slowdown > options.max_slowdown:
-        # A neighbour's burst of work is unlikely to hit a second run as well.
-        again = Cost.of(night.again("timing"), cold=cost.cold).slowdown(baseline.cost)
-        slowdown = min(slowdown, again or slowdown)
-    excesses, lack = {}, ""
-    if slowdown and slowdown > (options.max_slowdown or SLOWER):
-        text = f"it got slower: a step takes {slowdown:.2g} times as long"
-        excesses[text] = bool(options.max_slowdown)
-    if growth and growth > (options.max_growth or BIGGER):
-        text = f"it got bigger: its peak memory is {growth:.3g} times as large"
-        excesses[text] = bool(options.max_growth)
-    if options.max_slowdown and not slowdown:
-        lack = "a run needs more than 20 steps to be timed"
-    if options.max_growth and not growth:
-        lack = "the baseline's memory was measured after another kind of start"
-    return Expense(slowdown, growth, excesses, lack)
-
-
 def _baseline(night: Night) -> Baseline:
     store = night.store
     if not store.baselines:
@@ -100,8 +66,9 @@ def _baseline(night: Night) -> Baseline:
             "--harness-update in pytest, and commit it"
         )
     baseline = store.nearest(night.environment)
-    if baseline.limit != night.training.steps:
-        was = f"stopped at step {baseline.limit}" if baseline.limit else "had no limit on its steps"
+    if baseline.step_limit != night.training.steps:
+        limit = baseline.step_limit
+        was = f"stopped at step {limit}" if limit else "had no limit on its steps"
         raise NoVerdict(
             f"the baseline's run {was}. Give this run the same limit, or its baseline another name"
         )
@@ -123,8 +90,9 @@ def _outcome(bits: Bits, quality: Quality, expense: Expense) -> tuple[str | None
     if any(expense.excesses.values()):
         return "costlier", "fail", excess
     is_unchanged = bits.same and not bits.moved
-    if quality.lack and not is_unchanged:
-        return None, "inconclusive", "the bits need not be the same, and quality was not judged"
+    if quality.lack:
+        what = "a metric has no stored value" if is_unchanged else "the bits need not be the same"
+        return None, "inconclusive", f"{what}, {held}"
     if expense.lack:
         return None, "inconclusive", f"time and memory cannot be held to a limit: {expense.lack}"
     if excess:
@@ -142,7 +110,7 @@ def _picture(baseline: Baseline, run: Run, bits: Bits) -> Picture:
     picture = Picture(labels=("baseline", "this run"), marks=marks)
     if not baseline.digests:
         return picture
-    old, new = baseline.digests.trainings, Digests.of(run.trace, like=baseline.digests).trainings
+    old, new = baseline.digests.lines, Digests.of(run.trace, like=baseline.digests).lines
     name = (bits.difference and bits.difference.training) or next(iter(old))
     sides = [curve(side.get(name, [])) for side in (old, new)]
     return replace(picture, curves={"loss" if name == "main" else f"loss of {name}": sides})

@@ -248,6 +248,9 @@ def test_a_file_that_an_editor_or_formatter_saved_still_counts(here):
         ({"false_alarm_rate": 1000}, "must lie between"),
         ({"max_slowdown": 0.2}, "a factor above 1"),
         ({"higher": ["x"], "lower": "x"}, "both higher and lower"),
+        ({"higher": True}, "takes names of metrics"),
+        ({"update": "no"}, "True or False"),
+        ({"jobs": 0}, "jobs must be a whole number"),
     ],
 )
 def test_bad_options_are_refused_before_any_run(options, message):

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
+from ...arguments import require_whole
 from ...baselines import options as settings
 from ...errors import NoVerdict, UsageError
 from ...training import Training
@@ -51,7 +52,8 @@ def check_baseline(
         max_memory_growth=max_memory_growth,
         history=history,
     )
-    higher, lower = ([names] if isinstance(names, str) else [*names] for names in (higher, lower))
+    require_whole("jobs", jobs)
+    higher, lower = _names("higher", higher), _names("lower", lower)
     if both := set(higher) & set(lower):
         raise UsageError(f"{min(both)!r} cannot be better both higher and lower. Name it once.")
     if options.calibrate:
@@ -67,6 +69,13 @@ def check_baseline(
     verdict = _logged(replace(verdict, details=details), origin, options.history)
     options.listener(verdict)
     return verdict
+
+
+def _names(argument: str, given: Collection[str]) -> list[str]:
+    names = [given] if isinstance(given, str) else given
+    if not isinstance(names, Collection) or not all(isinstance(name, str) for name in names):
+        raise UsageError(f'{argument} takes names of metrics, as in ["accuracy"], not {given!r}.')
+    return list(names)
 
 
 def _logged(verdict: Verdict, origin: dict[str, str], path: Path) -> Verdict:

@@ -8,13 +8,14 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from harness.trace.records import Batch, Step
 from harness.trace.tensors import ROW, Column, Tensors
-from harness.trace.writer import TraceWriter
 
 from . import rows
+from .traces import write_trace
 
 TENSORS, BATCH = 300, 64
 STEPS = (10_000, 100_000)
@@ -34,17 +35,14 @@ print(json.dumps([found.steps, time.perf_counter() - start, memory]))
 """
 
 
-def write(folder: Path, steps: int) -> None:
+def made_up(steps: int) -> Iterator[Step]:
     """What SGD with momentum leaves: new gradients, momenta and weights in every step."""
-    folder.mkdir()
-    shutil.copy(rows.ROOT / "fixtures" / "traces" / "format-1" / "manifest.json", folder)
-    writer, noise = TraceWriter(folder, {}), random.Random(0)
-    writer.begin()
+    noise = random.Random(0)
     tables = [Tensors(LAYOUT, noise.randbytes(TENSORS * ROW.size)) for _ in range(7)]
     samples = tuple(noise.getrandbits(64) for _ in range(BATCH))
     for number in range(1, steps + 1):
         before, momenta, gradients, after = (tables[(number + at) % 7] for at in (0, 2, 3, 1))
-        step = Step(
+        yield Step(
             number=number,
             weights_in=before,
             optimizer_in=momenta,
@@ -55,14 +53,12 @@ def write(folder: Path, steps: int) -> None:
             settings={"lr": 1 / number, "momentum": 0.9},
             rng={"torch": f"{number:016x}"},
         )
-        writer.step(step)
-    writer.close()
 
 
 def figures(steps: int) -> tuple[float, float, float]:
     with tempfile.TemporaryDirectory() as folder:
         first, second = Path(folder, "a"), Path(folder, "b")
-        write(first, steps)
+        write_trace(first, made_up(steps))
         shutil.copytree(first, second, copy_function=os.link)
         size = sum(path.stat().st_size for path in first.iterdir())
         output = subprocess.check_output([sys.executable, "-c", COMPARE, first, second])

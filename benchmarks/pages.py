@@ -2,9 +2,9 @@
 
 import argparse
 import random
-import shutil
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 from harness import Verdict
@@ -15,9 +15,9 @@ from harness.report.html import write_page
 from harness.trace.reader import Trace
 from harness.trace.records import Step
 from harness.trace.tensors import Fingerprint, Tensors
-from harness.trace.writer import TraceWriter
 
-from .rows import ROOT, show, show_ratio
+from .rows import show, show_ratio
+from .traces import write_trace
 
 STEPS, TENSORS = 100_000, 300
 FIRST_STEP, FIRST_TENSOR = 61_234, 171
@@ -25,7 +25,7 @@ FIRST_STEP, FIRST_TENSOR = 61_234, 171
 
 def measure(args: argparse.Namespace) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        paths = [_write(Path(folder, name), parts=name == "b") for name in "ab"]
+        paths = [write_trace(Path(folder, name), _steps(parts=name == "b")) for name in "ab"]
         start = time.process_time()
         comparison = compare(*(Trace(path).groups for path in paths), Rules())
         compared = time.process_time()
@@ -46,18 +46,13 @@ def measure(args: argparse.Namespace) -> None:
     show("size of that page", f"{size / 1000:.0f} kB", "", "< 1 MB", size < 1e6)
 
 
-def _write(folder: Path, *, parts: bool) -> Path:
-    folder.mkdir()
-    shutil.copy(ROOT / "fixtures" / "traces" / "format-1" / "manifest.json", folder)
-    writer, noise = TraceWriter(folder, {}), random.Random(0)
-    writer.begin()
+def _steps(*, parts: bool) -> Iterator[Step]:
+    noise = random.Random(0)
     tables = [_weights(age) for age in range(20)]
     for number in range(1, STEPS + 1):
         age = min(max(number - FIRST_STEP + 1, 0), len(tables) - 1) if parts else 0
         loss = (1 + noise.random() + age / 100) / number**0.2
-        writer.step(Step(number=number, weights=tables[age], losses=[loss]))
-    writer.close()
-    return folder
+        yield Step(number=number, weights=tables[age], losses=[loss])
 
 
 def _weights(age: int) -> Tensors:

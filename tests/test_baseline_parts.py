@@ -180,6 +180,10 @@ def test_the_bounds_keep_their_rate_and_find_their_drop():
         ([1, 2, 3, 4, 5], "lower", [0.0], "clear"),
         ([1, 2, 3, 4, 5], "lower", [1e6], "unclear"),
         ([1, 2, 3, 4, 5], "lower", [1e6, 2e6, 1e6], "fell"),
+        ([1, 2, 3, 4, 5], "lower", [1e3, 1e4, 1e60], "unclear"),
+        ([1, 2, 3, 4, 5], "lower", [1e3, 1e4, 1e60, 1e5, 1e3, 1e9, 1e4, 1e30], "fell"),
+        ([1, 2, 3, 4, 5], "higher", [-1e200, -2e200, -3e200], "fell"),
+        ([0, 0, 0, 0, 1e200], "higher", [0.0], "clear"),
         ([1, 2, 3, 4, 5], "higher", [float("nan")], "fell"),
     ],
 )

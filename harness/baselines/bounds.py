@@ -24,6 +24,8 @@ POWER = 0.9
 
 # Where seeds agree to this part of the value, rounding is the larger source of chance.
 _LEAST_SPREAD = 1e-4
+# Its square, and that of its inverse, are still floats.
+_LARGEST = 1e100
 
 Finding = Literal["clear", "unclear", "fell"]
 
@@ -38,7 +40,7 @@ class Bounds:
         scores = self._scores(values)
         self._count, self._mean = len(scores), float(scores.mean())
         least = _LEAST_SPREAD * (1 if self._is_logarithmic else abs(self._mean) or 1)
-        self._spread = max(float(scores.std(ddof=1)), least)
+        self._spread = max(float(scores.std(ddof=1)), least, 1 / _LARGEST)
 
     @property
     def centre(self) -> float:
@@ -47,13 +49,13 @@ class Bounds:
     @property
     def unclear_beyond(self) -> float:
         """A single run that is worse than this takes more seeds."""
-        return self._value(self._mean - self._critical(UNCLEAR, 1) * self._error(1))
+        return self._value(self._bound(UNCLEAR, 1))
 
     @property
     def fails_beyond(self) -> float:
         """The last look's bound on the mean, if the new runs spread as the stored ones do."""
         runs, share = max(LOOKS.items())
-        return self._value(self._mean - self._critical(self.rate * share, runs) * self._error(runs))
+        return self._value(self._bound(self.rate * share, runs))
 
     @property
     def smallest_drop(self) -> float:
@@ -90,8 +92,12 @@ class Bounds:
             *(self._mean, self._spread, self._count),
             alternative="less",
         )
-        fell = result.pvalue < self.rate * LOOKS[runs]
-        return fell, ~fell & (result.pvalue < UNCLEAR) & (runs < max(LOOKS))
+        # Runs that diverge spread so widely that the test of their mean sees nothing.
+        best, level = scores.max(axis=-1), self.rate * LOOKS[runs]
+        fell = result.pvalue < level
+        if runs == max(LOOKS):
+            return fell | (best < self._bound(level, 1)), np.zeros_like(fell)
+        return fell, ~fell & ((result.pvalue < UNCLEAR) | (best < self._bound(UNCLEAR, 1)))
 
     def mean_of(self, values: Sequence[float]) -> float:
         return self._value(float(self._scores(values).mean()))
@@ -100,11 +106,15 @@ class Bounds:
         numbers = np.asarray(values, dtype=np.float64)
         if self._is_logarithmic:
             numbers = np.log(np.maximum(numbers, min(self.values) / 10))
+        numbers = numbers.clip(-_LARGEST, _LARGEST)
         return numbers if self.better == "higher" else -numbers
 
     def _value(self, score: float) -> float:
         number = score if self.better == "higher" else -score
         return math.exp(min(number, 700)) if self._is_logarithmic else number
+
+    def _bound(self, level: float, runs: int) -> float:
+        return self._mean - self._critical(level, runs) * self._error(runs)
 
     def _freedom(self, runs: int) -> int:
         return self._count + runs - 2

@@ -26,7 +26,7 @@ class Quality:
 
     @property
     def was_close(self) -> bool:
-        return any(len(values) == max(LOOKS) for values in self.values.values())
+        return any(len(values) > 1 for values in self.values.values())
 
     def describe(self, name: str) -> str:
         bounds, values = self.bounds.get(name), self.values[name]

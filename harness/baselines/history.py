@@ -1,20 +1,19 @@
 """One line of JSON for each check, appended so that other writers and a kill lose nothing else."""
 
+import contextlib
+import fcntl
 import json
 import os
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import msgspec
-from filelock import FileLock
 
 from ..errors import UsageError
 from ..verdict import Difference
 from .options import HISTORY
 
 FORMAT = 1
-
-_PATIENCE = 60
 
 
 class Metric(msgspec.Struct):
@@ -56,13 +55,13 @@ def append(path: Path, entry: dict[str, Any]) -> None:
     if path.parent.name == HISTORY.parent.name and not (path.parent / ".gitignore").exists():
         (path.parent / ".gitignore").write_text("*\n")
     line = json.dumps({"format": FORMAT, **entry}, allow_nan=False).encode() + b"\n"
-    # The system releases the lock of a process that is killed.
-    with FileLock(f"{path}.lock", timeout=_PATIENCE), path.open("a+b") as file:
+    with path.open("a+b") as file:
+        # Some cluster file systems have no locks. Closing the file, or a kill, releases it.
+        with contextlib.suppress(OSError):
+            fcntl.flock(file, fcntl.LOCK_EX)
         file.seek(max(0, file.seek(0, os.SEEK_END) - 1))
         was_cut_off = file.read(1) not in (b"", b"\n")
         file.write(b"\n" * was_cut_off + line)
-        file.flush()
-        os.fsync(file.fileno())
 
 
 def read(path: Path) -> History:

@@ -57,7 +57,12 @@ class Store:
                 "digits, '-', '_' and '.'."
             )
         self._root, self.folder = root, root / name
-        paths = sorted(self.folder.glob("[!.]*.json"))
+        try:
+            # Not glob(), to which a folder that cannot be read is empty.
+            listed = sorted(self.folder.iterdir()) if self.folder.is_dir() else []
+        except OSError as error:
+            raise NoVerdict(f"{self.folder} cannot be read: {error.strerror}") from None
+        paths = [path for path in listed if path.match("[!.]*.json")]
         self.baselines = [self._read(path) for path in paths if path.name != _SEEDS]
         seeds = self.folder / _SEEDS
         self.calibration = files.read(seeds, Calibration) if seeds in paths else None

@@ -66,9 +66,12 @@ class Night:
         """With the seeds that come `start` to `stop` - 1 after the training's own."""
         trainings = seeds_of(self.training, stop)[start:]
         launches = [partial(new_run, each, f"seed {each.seed}") for each in trainings]
+        # Side by side, runs would overwrite each other's metrics in a file that they share.
+        file = self.training.metrics_file
+        jobs = self.jobs if not file or "{dir}" in f"{self.training.cwd}{file}" else 1
         return [
             verified(each, run, f"the run with seed {each.seed}")
-            for each, run in zip(trainings, side_by_side(launches, self.jobs), strict=True)
+            for each, run in zip(trainings, side_by_side(launches, jobs), strict=True)
         ]
 
     def details(self) -> dict[str, Any]:

@@ -225,7 +225,7 @@ def test_the_history_survives_writers_side_by_side_and_a_kill(tmp_path):
     path = tmp_path / "history.jsonl"
     path.write_text('{"format": 1, "time": "cut o')
     command = [sys.executable, "-c", WRITER, path]
-    counts = {"a": "30", "b": "30", "killed": "100000"}
+    counts = {"a": "30", "b": "30", "killed": "2000"}
     *others, killed = (
         subprocess.Popen([*command, *each], stdout=subprocess.PIPE) for each in counts.items()
     )

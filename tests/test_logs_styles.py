@@ -98,3 +98,10 @@ def test_a_blank_at_the_first_step_is_named(tmp_path):
     resumed[0]["loss"] = None
     verdict = harness.check_files(whole, save(tmp_path / "b", resumed, "jsonl"))
     assert "b has no loss at its first step, unlike the other log" in verdict.notes
+
+
+@pytest.mark.parametrize(("other", "agrees"), [("1200", True), ("1.2k", True), ("1.2M", False)])
+def test_a_letter_for_thousands_counts(tmp_path, other, agrees):
+    a = save(tmp_path / "a", "step 1: loss 2.5 tokens 1.2k\nstep 2: loss 2.25 tokens 2.4k\n")
+    b = save(tmp_path / "b", f"step 1: loss 2.5 tokens {other}\nstep 2: loss 2.25 tokens 2.4k\n")
+    assert harness.check_files(a, b).verdict == ("pass" if agrees else "fail")

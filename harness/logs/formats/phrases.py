@@ -22,11 +22,13 @@ _NUMBER = (
     r"[-+]?(?:(?:[1-9]\d{0,2}(?:,\d{3}){1,5}(?!\d)|\d++)(?:\.\d++)?|\.\d++)(?:[eE][-+]?\d++)?"
     r"|[-+]?(?i:nan|inf(?:inity)?)"
 )
+_FACTORS = {"k": 1e3, "K": 1e3, "M": 1e6, "G": 1e9, "B": 1e9}
 _UNIT = r"(?:[mµun]?s|secs?|seconds?|min|h|[KMGT]i?B)(?:/[a-z]++)?|[A-Za-z]{1,10}/s(?:ec)?"
 #: In "loss 2.3 tok/s 1200" and "loss 2.3 min loss 2.1", what looks like a unit begins a name.
 _NAME_NOT_UNIT = r"[\w/]++(?:\s*+[:=]|\s++[-+]?[.\d])|(?:s|h|min) \w"
 _SPLIT = re.compile(
-    rf"(?=[-+.\dnNiI]){_BOUNDARY}(?:{_CLOCK}|({_NUMBER})(?: ?/ ?(\d++)(?!\.\d))?"
+    rf"(?=[-+.\dnNiI]){_BOUNDARY}(?:{_CLOCK}|((?:{_NUMBER})(?:[kKMGB](?![\w/]))?)"
+    r"(?: ?/ ?(\d++)(?!\.\d))?"
     rf"(?:(?: (?!{_NAME_NOT_UNIT}))?({_UNIT})(?![\w/])|[kKMGB])?(?!\w|\.\w))"
 )
 #: The text that stands before a number, then the three groups.
@@ -79,7 +81,7 @@ def parse(line: str) -> Phrase:
     numbers, totals = parts[1::_STRIDE], parts[2::_STRIDE]
     shape = tuple(map(_shape, numbers, totals))
     template = _template(tuple(parts[::_STRIDE]), tuple(parts[3::_STRIDE]), shape)
-    found = [float(number.replace(",", "")) if number else 0.0 for number in numbers]
+    found = [_value(number) if number else 0.0 for number in numbers]
     step = None if template.step is None else found[template.step]
     step = step if step is not None and is_step(step) else None
     epoch = None if template.epoch is None else found[template.epoch]
@@ -91,6 +93,12 @@ def parse(line: str) -> Phrase:
     return Phrase(
         step, epoch, length, values, template.torn, template.evaluates, template.announces
     )
+
+
+def _value(number: str) -> float:
+    if factor := _FACTORS.get(number[-1]):
+        return round(_value(number[:-1]) * factor, 6)
+    return float(number.replace(",", ""))
 
 
 def _shape(number: str | None, total: str | None) -> int:

@@ -81,7 +81,8 @@ class GroupComparer:
 
     def _look_at_saves(self) -> None:
         # A save's digests are those of the rank's own shards.
-        if len(self._a) != len(self._b):
+        is_sharded = any(each.is_sharded for each in (*self._a, *self._b))
+        if len(self._a) != len(self._b) or (is_sharded and not self._rules.one_program):
             return
         for rank, (ours, theirs) in enumerate(zip(self._a, self._b, strict=True)):
             self._result.remarks += saves.other_steps_kept(ours, theirs)

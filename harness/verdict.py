@@ -58,7 +58,7 @@ class Verdict:
     notes: tuple[str, ...] = ()
     #: What only this kind of check finds, fit for JSON. docs/reference.md lists the keys.
     details: Mapping[str, Any] = field(default_factory=dict, hash=False)
-    #: Builds what a page draws, which can take seconds. Not part of the JSON.
+    #: Builds what a page draws, which can take seconds. Neither public nor part of the JSON.
     picture: "Callable[[], Picture] | None" = field(default=None, compare=False)
     #: The two runs that were compared, for a look at their files. Not part of the JSON.
     runs: "tuple[Run, ...]" = field(default=(), compare=False)

@@ -5,13 +5,14 @@ from pathlib import Path
 import pytest
 
 import harness
+from harness.plugin.options import setting
 
 SHIPPED = Path(__file__).with_name("baselines")
 
 
 @pytest.fixture
 def check(pytestconfig):
-    folder = None if pytestconfig.getoption("harness_baselines") else SHIPPED
+    folder = None if setting(pytestconfig, "baselines") else SHIPPED
 
     def check(name, scenario, **metrics):
         name = f"{name}-{scenario.scale}"

@@ -133,3 +133,18 @@ def test_a_run_without_checks_says_so_and_a_bad_path_stops_it_early(project):
     refused.stderr.fnmatch_lines(["*--harness-report takes a file, and * is a folder."])
     test = project.makepyfile(test_mine="def test_it(): pass")
     project.runpytest("--harness-report", test).stderr.fnmatch_lines(["*it is no page*"])
+
+
+def test_the_notes_of_a_pass_are_shown(pytester):
+    pytester.makepyfile(
+        test_mine="""
+        from harness import Verdict
+
+        def test_it():
+            Verdict(check="resume", verdict="pass", summary="exact", notes=("left out",)).require()
+        """
+    )
+    result = pytester.runpytest_subprocess()
+    result.stdout.fnmatch_lines(
+        ["*notes on checks that passed*", "test_mine.py::test_it: left out"]
+    )

@@ -24,6 +24,7 @@ _PROPERTY = "harness."
 def register(config: pytest.Config, page: Path | None, summary: Path | None) -> None:
     collector = Collector(draws=bool(page))
     config.pluginmanager.register(collector, "harness-verdicts")
+    config.pluginmanager.register(Caveats(), "harness-caveats")
     stack = contextlib.ExitStack()
     config.add_cleanup(stack.close)
     stack.enter_context(listening(collector.hear))
@@ -31,6 +32,23 @@ def register(config: pytest.Config, page: Path | None, summary: Path | None) -> 
         from .writing import Writer
 
         config.pluginmanager.register(Writer(page, summary), "harness-writer")
+
+
+class Caveats:
+    """pytest shows nothing of a test that passes, and a pass may say what it has left out."""
+
+    def __init__(self) -> None:
+        self._lines: list[str] = []
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        for entry in getattr(report, "harness_verdicts", {}).get("new", {}).values():
+            if entry["verdict"] == "pass" and entry["check"] in ("rerun", "resume", "match"):
+                self._lines += [f"{report.nodeid}: {note}" for note in entry["notes"]]
+
+    def pytest_terminal_summary(self, terminalreporter: "pytest.TerminalReporter") -> None:
+        if self._lines:
+            terminalreporter.section("notes on checks that passed")
+            terminalreporter.line("\n".join(sorted(self._lines)))
 
 
 class Collector:

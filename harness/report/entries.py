@@ -47,6 +47,7 @@ def entry(verdict: Verdict, *, draws: bool) -> Entry:
         "first_step": None if verdict.first_step is None else int(verdict.first_step),
         "steps_compared": int(verdict.steps_compared),
         "causes": ", ".join(cause.id for cause in verdict.causes),
+        "notes": list(map(printable, verdict.notes)),
         "html": html,
     }
 

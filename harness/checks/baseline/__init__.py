@@ -5,7 +5,6 @@ from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
-from ...arguments import require_whole
 from ...baselines import options as settings
 from ...errors import NoVerdict, UsageError
 from ...training import Training
@@ -52,7 +51,6 @@ def check_baseline(
         max_memory_growth=max_memory_growth,
         history=history,
     )
-    require_whole("jobs", jobs)
     higher, lower = _names("higher", higher), _names("lower", lower)
     if both := set(higher) & set(lower):
         raise UsageError(f"{min(both)!r} cannot be better both higher and lower. Name it once.")

@@ -296,3 +296,16 @@ def test_an_optimizer_whose_state_is_a_bare_tensor(loop):
     """
     first, second, *_ = steps_of(loop(setup=setup))
     assert second.optimizer_in.digests == first.gradients.digests
+
+
+def test_a_gradient_scaler_that_is_turned_off(loop):
+    step = """
+        optimizer.zero_grad()
+        scaler.scale(nn.functional.cross_entropy(net(x), y)).backward()
+        scaler.step(optimizer)
+        scaler.update()
+    """
+    setup = "scaler = parts['scaler'] = torch.amp.GradScaler(enabled=False)"
+    harness.check_resume(loop(setup=setup, step=step), crash_at=15).require()
+    verdict = harness.check_resume(loop(setup=setup, step=step, restore_rng=""), crash_at=15)
+    assert [(cause.id, cause.confirmed) for cause in verdict.causes] == [("rng-torch", True)]

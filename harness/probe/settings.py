@@ -66,7 +66,7 @@ def uses_tf32(state: State) -> bool:
 
 
 def _scaler_state(scaler: torch.amp.GradScaler) -> dict[str, Any]:
-    if scaler._scale is None or not scaler.is_enabled():
+    if not scaler.is_enabled() or scaler._scale is None:
         return scaler.state_dict()
     # state_dict() would wait for the device.
     options = ("growth_factor", "backoff_factor", "growth_interval")

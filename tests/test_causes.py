@@ -465,6 +465,12 @@ AUDIT = {
         "frozen-weights",
         1,
     ),
+    "a layer replaced in the middle": (
+        {"before_epoch": "if epoch == 2: model[3] = nn.Linear(16, 3)"},
+        {"after_step": "if epoch > 1: model[3].bias.data -= 0.1; model[3].weight.data *= 0.9"},
+        "frozen-weights",
+        13,
+    ),
     "a model replaced after the optimizer was built": (
         {"setup": "net = copy.deepcopy(model)"},
         {"setup": ""},

@@ -130,3 +130,9 @@ def test_a_script_in_an_environment_without_the_harness(write):
     training = harness.Training(command, env={"PYTHONPATH": ""})
     assert harness.check_audit(training).require().steps_compared == 24
     assert training.run().trace.trainings[0].process["executable"] != sys.executable
+
+
+def test_a_ranks_error_is_not_crowded_out_by_torchrun(write):
+    script = write("raise OSError('disk on fire')")
+    training = harness.Training(f"torchrun --master-port={{port}} {script}")
+    assert "| OSError: disk on fire" in harness.check_audit(training).summary

@@ -242,3 +242,20 @@ class TestCrashInSave:
         harness.check_resume(loop(), crash_in_save=True).require()
         verdict = harness.check_resume(loop(**FORMS["overwritten"]), crash_in_save=True)
         assert causes(verdict) == {"torn-checkpoint"}
+
+
+def test_a_lost_teacher_is_the_only_cause(loop):
+    step = """
+        with torch.no_grad():
+            target = teacher(x)
+        optimizer.zero_grad()
+        nn.functional.mse_loss(net(x), target + 1).backward()
+        optimizer.step()
+    """
+    training = loop(
+        loader="loader = list(zip(features.split(8), features.split(8)))",
+        setup="teacher = copy.deepcopy(model)",
+        step=step,
+        after_epoch="teacher.load_state_dict(model.state_dict())",
+    )
+    assert causes(harness.check_resume(training, crash_at=15)) == {"side-state"}

@@ -1,9 +1,11 @@
 """What a training leaves counts, also where every step agrees."""
 
+import textwrap
+
 import pytest
 
 import harness
-from tests.scripts import WITHOUT_DROPOUT
+from tests.scripts import SHARDED, STEP, WITHOUT_DROPOUT
 
 # The loss is lowest in the second epoch, before the crash.
 BEST = {
@@ -40,10 +42,46 @@ def test_a_restart_that_forgets_its_best_loss_ships_another_model(loop):
     assert not harness.check_resume(repaired, crash_at=15).require().notes
 
 
-def test_a_file_that_is_left_with_another_step_is_named(loop):
-    assert harness.check_resume(loop(**BEST), crash_at=15).require().notes == (
-        "best.pt ends up with the weights of step 12 in the first run, and of step 18 in the second",
+def test_rounding_does_not_excuse_that(loop):
+    verdict = harness.check_resume(
+        loop(**BEST, end=SHIPPED), crash_at=15, rounding=True, max_runs=0
     )
+    assert ids(verdict) == ["side-state"]
+
+
+def test_a_save_that_only_the_restart_makes_is_named(loop):
+    parts = BEST | {"after_epoch": BEST["after_epoch"].replace('"best.pt"', 'f"best-{epoch}.pt"')}
+    assert harness.check_resume(loop(**parts), crash_at=[15, 21]).require().notes == (
+        "only the second run saves best-2.pt at step 18, which was not compared",
+        "only the second run saves best-3.pt at step 24, which was not compared",
+    )
+
+
+def test_a_saved_count_for_each_class_is_no_bias(loop):
+    extend = "state['seconds'] = torch.full([3], time.time() % 1)"
+    harness.check_rerun(loop(extend=extend)).require()
+
+
+def test_a_rewrite_that_exports_one_more_model(loop):
+    end = """
+        for name in {}:
+            (out / name).mkdir()
+            tensors = {{key: each * len(name) for key, each in model.state_dict().items()}}
+            torch.save(tensors, out / name / "model.pt")
+    """
+    verdict = harness.check_match(
+        loop(end=end.format(["raw"])), loop(end=end.format(["raw", "mean"]))
+    )
+    assert verdict.require().notes == (
+        "only the second run saves mean/model.pt at step 24, which was not compared",
+    )
+
+
+def test_a_rewrite_that_saves_another_average_under_other_names(loop):
+    end = "torch.save({{'{}' + k: v * {} for k, v in model.state_dict().items()}}, out / f'{{time.time()}}.pt')"
+    sides = [loop(end=end.format(*each)) for each in (("", 2), ("module.", 2), ("module.", 3))]
+    assert not harness.check_match(sides[0], sides[1]).require().notes
+    assert ids(harness.check_match(sides[0], sides[2], max_runs=0)) == ["side-state"]
 
 
 def test_chance_after_the_last_step(loop):
@@ -99,3 +137,33 @@ def test_metrics_files_that_differ_are_named(loop):
     end = """(out / "m.json").write_text('{"loss": NaN, "seconds": %s}' % time.time())"""
     verdict = harness.check_rerun(loop({"metrics_file": "{dir}/m.json"}, end=end))
     assert verdict.require().differing_metrics == ("seconds in the metrics file",)
+
+
+def test_a_rewrite_that_renumbers_its_layers(loop):
+    layers = "model = nn.Sequential(nn.Linear(8, 8), {}nn.Linear(8, 8), nn.Linear(8, 3))"
+    sides = [loop(model=layers.format(extra)) for extra in ("", "nn.Identity(), ")]
+    assert not harness.check_match(*sides).require().notes
+
+
+def test_a_version_for_two_ranks_that_ships_the_weights_for_their_average(loop):
+    parts, end = SHARDED | AVERAGE, "if not rank: torch.save({}, out / 'final.pt')"
+    alone = loop(**parts, end=end.format("average"))
+    harness.check_match(
+        alone, loop(**parts, ranks=2, end=end.format("average")), rounding=True
+    ).require()
+    faulty = loop(**parts, ranks=2, end=end.format("model.state_dict()"))
+    assert ids(harness.check_match(alone, faulty, rounding=True, max_runs=0)) == ["side-state"]
+
+
+def test_saves_after_other_micro_batches_are_not_held_against_each_other(loop):
+    step = """
+        for part in range(2):
+            net(x).sum().backward()
+            if part == Path("saved").exists(): torch.save(model.state_dict(), out / "latest.pt")
+    """
+    training = loop(
+        model="model = nn.Sequential(nn.Linear(8, 3), nn.BatchNorm1d(3))",
+        step=textwrap.dedent(step) + STEP,
+        end="Path('saved').touch()",
+    )
+    assert "was not compared" in harness.check_rerun(training).require().notes[0]

@@ -91,6 +91,8 @@ def check_resume(
         verdicts[len(steps) - 1],
         summary="; ".join(each.summary for each in verdicts),
         steps_compared=sum(each.steps_compared for each in verdicts[: len(steps)]),
+        notes=tuple(dict.fromkeys(note for each in verdicts for note in each.notes)),
+        margin=min((each.margin for each in verdicts if each.margin), default=None),
         differing_metrics=tuple(
             dict.fromkeys(m for each in verdicts for m in each.differing_metrics)
         ),

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from ..trace.records import TABLES
 from ..trace.tensors import relative_distance
 from .align import Group, paired_rows, paired_tensors
-from .saves import saved_drift
+from .saves import Saves
 
 #: For this many steps a fault is told from rounding by the gradients. Then chaos sets in.
 EARLY_STEPS = 3
@@ -22,7 +22,7 @@ class Envelope:
         self.epsilon = epsilon
         #: For each table, the largest distance up to each compared step.
         self._drift: dict[str, list[float]] = defaultdict(list)
-        self._saved_drift = 0.0
+        self._saved_drift: dict[str, float] = defaultdict(float)
 
     def widen(self, reference: Group, disturbed: Group) -> None:
         largest = dict.fromkeys(TABLES, 0.0)
@@ -33,14 +33,12 @@ class Envelope:
                 drift += [0.0] * (index + 1 - len(drift))
                 largest[table] = max(largest[table], _bounded(relative_distance(pairs.values())))
                 drift[index] = max(drift[index], largest[table])
-        self._saved_drift = max(
-            self._saved_drift, _bounded(saved_drift(reference[0], disturbed[0]))
-        )
+        for name, distance in Saves(reference[0], disturbed[0], one_program=True).drift().items():
+            self._saved_drift[name] = max(self._saved_drift[name], _bounded(distance))
 
-    @property
-    def saved_limit(self) -> float:
-        """For a single tensor of a checkpoint."""
-        return _LATE_MARGIN * max(self._saved_drift, self._drift_by("weights", sys.maxsize))
+    def saved_limit(self, name: str) -> float:
+        """For one tensor of a checkpoint."""
+        return _LATE_MARGIN * max(self._saved_drift[name], self._drift_by("weights", sys.maxsize))
 
     def limit(self, table: str, index: int) -> float | None:
         """The distance that rounding explains at the `index`th compared step, if any can be set."""

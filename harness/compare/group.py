@@ -7,10 +7,11 @@ from dataclasses import dataclass, field, replace
 
 from ..trace.tensors import Tensors
 from ..verdict import Difference
-from . import aspects, saves, side
+from . import aspects, side
 from .align import Group, Row, paired_ranks, paired_rows
 from .envelope import EARLY_STEPS, Envelope
 from .rules import Rules
+from .saves import Saves
 
 _circumstances = operator.attrgetter("optimizer", "settings", "eval_mode", "precisions")
 
@@ -51,6 +52,7 @@ class GroupComparer:
         self._labels = [str(each.identity) if named or len(larger) > 1 else "" for each in larger]
         #: The generators that are known to differ.
         self._other_rng: set[str] = set()
+        self._is_exact = True
         self._scratch = side.refilled(a, b)
         self._result = Comparison(sides=(a, b), envelope=envelope)
 
@@ -60,6 +62,7 @@ class GroupComparer:
             result.start = result.start or ours[0].number
             result.steps += ours[0].number != last
             last = ours[0].number
+            self._is_exact = self._is_exact and _same_bits(ours, theirs)
             if self._envelope and index == EARLY_STEPS and not result.clue("data"):
                 # From here on the tolerance is wide, and other samples could hide in it. Where
                 # they differed from the start, as with other padding, the gradients have spoken.
@@ -80,21 +83,22 @@ class GroupComparer:
         return result
 
     def _look_at_saves(self) -> None:
+        is_same_size = len(self._a) == len(self._b)
         # A save's digests are those of the rank's own shards.
         is_sharded = any(each.is_sharded for each in (*self._a, *self._b))
-        if len(self._a) != len(self._b) or (is_sharded and not self._rules.one_program):
+        if is_sharded and not (is_same_size and self._rules.one_program):
+            if any(self._a[0].events("save")):
+                self._result.remarks.append("what the runs save is sharded, and was not compared")
             return
-        for rank, (ours, theirs) in enumerate(zip(self._a, self._b, strict=True)):
-            self._result.remarks += saves.other_steps_kept(ours, theirs)
-            if found := saves.saved_difference(
-                ours,
-                theirs,
-                until=self._rules.until,
-                one_program=self._rules.one_program,
-                limit=self._envelope.saved_limit if self._envelope else None,
-            ):
+        # Where one script's steps agree in every bit, rounding explains nothing that it saves.
+        may_round = self._envelope and not (self._is_exact and self._rules.one_program)
+        limit = self._envelope.saved_limit if self._envelope and may_round else None
+        for rank in range(len(self._a) if is_same_size else 1):
+            saves = Saves(self._a[rank], self._b[rank], one_program=self._rules.one_program)
+            if found := saves.difference(self._rules.until, limit):
                 self._result.difference = replace(found, training=self._labels[rank])
                 return
+            self._result.remarks += saves.remarks()
 
     def _is_nothing_new(self, ours: Row, theirs: Row) -> bool:
         """Nearly all steps of a long trace are settled here, without a look at their tensors."""

@@ -4,9 +4,9 @@ Much shows nowhere else: an average in a plain dictionary, the choice of the bes
 that is done after the last step.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
-from pathlib import PurePath
 from typing import Any, NamedTuple
 
 from ..trace.reader import TrainingTrace
@@ -18,6 +18,8 @@ from ..wording import first_of
 #: The details of a save event.
 Save = dict[str, Any]
 
+_WRAPPER = re.compile(r"(?<![^.])(?:module|_orig_mod)\.")
+
 
 class _Pair(NamedTuple):
     ours: Save
@@ -25,115 +27,127 @@ class _Pair(NamedTuple):
     #: The step that both hold, or the last one if both were made after it.
     step: int
 
-    def differing(self) -> list[str]:
-        names = filter(set(self.theirs["like_weights"]).__contains__, self.ours["like_weights"])
-        return [n for n in names if self.ours["tensors"][n] != self.theirs["tensors"][n]]
+    @property
+    def hold_other_steps(self) -> bool:
+        return bool(self.ours["holds_step"] != self.theirs["holds_step"])
 
-    def distance(self, name: str) -> float:
-        """0 for tensors without a sketch, which the steps themselves show."""
-        rows = [save["sketches"].get(name) for save in (self.ours, self.theirs)]
-        if not all(rows):
-            return 0.0
-        a, b = (Fingerprint("", (), side, tuple(r[:-1]), r[-1]) for side, r in enumerate(rows))
-        return relative_distance([(a, b)])
+    def names(self) -> dict[str, str]:
+        """The tensors that both have, by their names in each."""
+        ours, theirs = self.ours["like_weights"], self.theirs["like_weights"]
+        if set(ours) == set(theirs):
+            return {name: name for name in ours}
+        if self.ours["shapes"] == self.theirs["shapes"]:
+            return dict(zip(ours, theirs, strict=True))
+        x, y = ({_WRAPPER.sub("", name): name for name in names} for names in (ours, theirs))
+        return {x[name]: y[name] for name in x if name in y}
+
+    def distances(self) -> dict[str, float]:
+        """Of those that differ. It is 0 where the steps are the judge, and for an optimizer's."""
+        found, trained = {}, [set(save["trained"]) for save in (self.ours, self.theirs)]
+        for name, other in self.names().items():
+            if self.ours["tensors"][name] != self.theirs["tensors"][other]:
+                rows = self.ours["sketches"].get(name), self.theirs["sketches"].get(other)
+                are_trained = name in trained[0] and other in trained[1]
+                found[name] = _distance(*rows) if all(rows) and not are_trained else 0.0
+        return found
 
 
-def saved_difference(
-    a: TrainingTrace,
-    b: TrainingTrace,
-    *,
-    until: int | None,
-    one_program: bool,
-    limit: float | None,
-) -> Difference | None:
-    """With a `limit`, smaller distances are taken for rounding."""
-    for pair in _pairs(a, b, _by_line if one_program else _by_file):
-        if until is not None and pair.step > until:
-            continue
-        names = pair.differing()
-        if not one_program:
+class Saves:
+    def __init__(self, a: TrainingTrace, b: TrainingTrace, *, one_program: bool) -> None:
+        self._one_program = one_program
+        self._first, self._end_alike = max(a.first_step, b.first_step), a.last_step == b.last_step
+        self._events = [list(each.events("save")) for each in (a, b)]
+        self._pairs = [
+            *self._paired(lambda event: event.details["holds_step"]),
+            # What a script ends with must agree, whichever step's weights it has chosen.
+            *self._paired(lambda event: a.last_step * (event.step == a.last_step == b.last_step)),
+        ]
+
+    def difference(
+        self, until: int | None, limit: Callable[[str], float] | None
+    ) -> Difference | None:
+        """`limit` gives the distance that rounding explains in a tensor."""
+        for pair in self._pairs:
             # Another optimizer may keep its state in another form.
             entries = {*pair.ours["optimizer_entries"], *pair.theirs["optimizer_entries"]}
-            names = [name for name in names if name.rpartition(".")[2] not in entries]
-        if limit is not None:
-            names = [name for name in names if pair.distance(name) > limit]
-        if names:
-            return _difference(pair, names)
-    return None
+            names = [
+                name
+                for name, distance in pair.distances().items()
+                if (self._one_program or name.rpartition(".")[2] not in entries)
+                and (limit is None or distance > limit(name))
+            ]
+            if names and pair.step <= (until or pair.step):
+                aspect = "choice" if pair.hold_other_steps else "saved"
+                detail = _holding(pair) if pair.hold_other_steps else _other_values(pair, names)
+                return Difference(
+                    step=pair.step, aspect=aspect, name=names[0], detail=detail, count=len(names)
+                )
+        return None
 
+    def drift(self) -> dict[str, float]:
+        """The largest distance of each tensor."""
+        found: dict[str, float] = {}
+        for pair in self._pairs:
+            for name, distance in pair.distances().items():
+                found[name] = max(distance, found.get(name, 0))
+        return found
 
-def saved_drift(a: TrainingTrace, b: TrainingTrace) -> float:
-    """The largest distance between two tensors that two runs of one program saved."""
-    pairs = _pairs(a, b, _by_line)
-    return max((pair.distance(name) for pair in pairs for name in pair.differing()), default=0.0)
+    def remarks(self) -> list[str]:
+        """What could not be compared. That is no failure: a script may save by the clock."""
+        found = [_holding(p) for p in self._pairs if p.hold_other_steps and p.distances()]
+        paired = {id(save) for p in self._pairs if p.names() for save in (p.ours, p.theirs)}
+        for side, events in zip(("first", "second"), self._events, strict=True):
+            lone = [
+                f"{_title(event.details)} at step {event.step}"
+                for event in events
+                if event.details["like_weights"] and id(event.details) not in paired
+                if self._end_alike and event.details["holds_step"] >= self._first
+            ]
+            if lone:
+                found.append(f"only the {side} run saves {first_of(lone)}, which was not compared")
+        return found
 
-
-def other_steps_kept(a: TrainingTrace, b: TrainingTrace) -> list[str]:
-    """Files left with other steps' weights. No failure, since saving by the clock does that."""
-    ours, theirs = (
-        {_name(e.details): e.details for e in each.events("save") if e.details["holds_weights"]}
-        for each in (a, b)
-    )
-    return [
-        _holding(ours[name], theirs[name])
-        for name in sorted(ours.keys() & theirs.keys() - {""})
-        if a.last_step == b.last_step
-        and all(ours[name][key] != theirs[name][key] for key in ("holds_step", "content"))
-    ]
-
-
-def _pairs(a: TrainingTrace, b: TrainingTrace, kind: Callable[[Save], Hashable]) -> Iterator[_Pair]:
-    def held(event: Event) -> int | None:
-        step: int = event.details["holds_step"]
-        return step if step >= max(a.first_step, b.first_step) else None
-
-    def final(event: Event) -> int | None:
-        """What a script ends with must agree, whichever step's weights it has chosen."""
-        return event.step if event.step == a.last_step == b.last_step else None
-
-    for step_of in (held, final):
+    def _paired(self, step_of: Callable[[Event], int]) -> Iterator[_Pair]:
         found: dict[tuple[int, Hashable], list[list[Save]]] = defaultdict(lambda: [[], []])
-        for side, training in enumerate((a, b)):
-            for event in training.events("save"):
-                if step := step_of(event):
-                    found[step, kind(event.details)][side].append(event.details)
+        for side, events in enumerate(self._events):
+            for event in events:
+                if (step := step_of(event)) >= self._first:
+                    found[step, self._kind(event.details)][side].append(event.details)
         for (step, _), (ours, theirs) in found.items():
             yield from (_Pair(x, y, step) for x, y in _counterparts(ours, theirs))
+
+    def _kind(self, save: Save) -> Hashable:
+        if self._one_program:
+            return save["where"], save["passes"], *save["like_weights"]
+        return re.sub(r"\d+", "0", save["file"]), *save["dtypes"]
 
 
 def _counterparts(ours: list[Save], theirs: list[Save]) -> Iterator[tuple[Save, Save]]:
     """One line may save several files. Their names may hold the time, and their order may vary."""
     if len(ours) == len(theirs):
-        if sorted(map(_name, ours)) == sorted(map(_name, theirs)):
-            ours, theirs = sorted(ours, key=_name), sorted(theirs, key=_name)
+        named = [sorted(saves, key=lambda save: save["file"]) for saves in (ours, theirs)]
+        if all(x["file"] == y["file"] for x, y in zip(*named, strict=True)):
+            ours, theirs = named
         return zip(ours, theirs, strict=True)
-    x, y = ({_name(save): save for save in saves} for saves in (ours, theirs))
+    x, y = ({save["file"]: save for save in saves} for saves in (ours, theirs))
     return ((x[name], y[name]) for name in x if name and name in y)
 
 
-def _by_line(save: Save) -> Hashable:
-    return save["where"], *save["like_weights"]
+def _distance(*rows: list[float]) -> float:
+    a, b = (Fingerprint("", (), side, tuple(row[:-1]), row[-1]) for side, row in enumerate(rows))
+    return relative_distance([(a, b)])
 
 
-def _by_file(save: Save) -> Hashable:
-    return _name(save), *save["dtypes"]
+def _title(save: Save) -> str:
+    return save["file"] or "a checkpoint"
 
 
-def _name(save: Save) -> str:
-    return PurePath(save["path"] or "").name
+def _other_values(pair: _Pair, names: list[str]) -> str:
+    return f"{_title(pair.ours)} is saved with other values in {first_of(names)}"
 
 
-def _difference(pair: _Pair, names: list[str]) -> Difference:
-    if pair.ours["holds_step"] != pair.theirs["holds_step"]:
-        aspect, detail = "choice", _holding(pair.ours, pair.theirs)
-    else:
-        file = _name(pair.ours) or "a checkpoint"
-        aspect, detail = "saved", f"{file} is saved with other values in {first_of(names)}"
-    return Difference(step=pair.step, aspect=aspect, name=names[0], detail=detail, count=len(names))
-
-
-def _holding(ours: Save, theirs: Save) -> str:
+def _holding(pair: _Pair) -> str:
     return (
-        f"{_name(ours) or 'the last checkpoint'} ends up with the weights of step "
-        f"{ours['holds_step']} in the first run, and of step {theirs['holds_step']} in the second"
+        f"{_title(pair.ours)} ends up with the weights of step {pair.ours['holds_step']} in the "
+        f"first run, and of step {pair.theirs['holds_step']} in the second"
     )

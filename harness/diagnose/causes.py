@@ -56,7 +56,7 @@ RESTART_FIXES = {
     "side-state": "save these tensors with the checkpoint and load them",
     "dtype": "save and load the state in the precision in which it is trained",
     "computation": "save the counters and tensors that the model or the loss depends on",
-    "step-count": "restore the epoch and step counters, and go on with the next one",
+    "step-count": "restore the counters of epochs, steps and early stopping, and go on from there",
 }
 
 

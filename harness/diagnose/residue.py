@@ -60,6 +60,9 @@ def residue(
     if restart and len(ours[0].losses) != len(theirs[0].losses):
         counts = f"{len(theirs[0].losses)} backward passes instead of {len(ours[0].losses)}"
         return named("pending-gradients", f"after the restart, step {difference.step} has {counts}")
+    if difference.distance is None:
+        fix = "let the same parameters require gradients, and use the same layers, in both runs"
+        return named("computation", "other parameters get gradients", fix)
     if factor := gradient_factor(ours[0], theirs[0]):
         return named(
             "gradient-scale", f"the second run's gradients are {factor:.4g} times the first's"
@@ -72,7 +75,7 @@ def residue(
     if found := gpu.differing(comparison):
         return found
     pairs = paired_tensors(ours[0].gradients, theirs[0].gradients).values()
-    if difference.distance is not None and relative_distance(pairs) < 100 * step_epsilon(ours[0]):
+    if relative_distance(pairs) < 100 * step_epsilon(ours[0]):
         size = "the gradients differ by no more than rounding"
         if threads_differ:
             return named("threads", f"the runs use other numbers of threads, and {size}")

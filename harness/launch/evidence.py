@@ -18,6 +18,8 @@ _PROBE = re.escape(str(Path(__file__).parents[1] / "probe"))
 _OWN_FRAMES = re.compile(
     rf'(?m)^  File "(?:{_PROBE}.*|<string>", line 1, in <module>)\n(?:    .*\n)*'
 )
+# What torchrun prints after this line would crowd out the error of the rank.
+_TORCHRUNS_END = re.compile(r"(?s)(.*api\.py:\d+\] failed \(exitcode[^\n]*).*")
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f]")
 
 
@@ -68,6 +70,7 @@ def output_end(run: Run) -> str:
     with run.folder.output.open("rb") as file:
         file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
         text = _OWN_FRAMES.sub("", file.read().decode(errors="replace"))
+    text = found[1] if (found := _TORCHRUNS_END.match(text)) else text
     # Of a progress bar, only what was drawn last.
     lines = [line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n")]
     lines = [line for line in lines if line.strip()][-_TAIL_LINES:]

@@ -39,10 +39,20 @@ class Contents:
         # Every tensor of zeros has the digest 0.
         return len((set(self.digests.values()) - {0}).intersection(digests))
 
-    def like(self, weights: Iterable[Tensor]) -> list[str]:
-        """The tensors in it that have the shape of one of these."""
-        shapes = set(map(_shape, weights)) - {()}
-        return [path for path, shape in self._shapes.items() if shape in shapes]
+    def like(self, own: Mapping[str, Tensor], entries: Container[str]) -> list[str]:
+        """The tensors in it that may be copies of these, or these `entries` of an optimizer.
+
+        Any count for each class has the shape of a bias, so a vector must be named like one too.
+        """
+        shapes = set(map(_shape, own.values())) - {()}
+        ends = {name.rpartition(".")[2] for name in own}
+        only_vectors = all(len(shape) == 1 for shape in shapes)
+
+        def is_alike(end: str, shape: tuple[int, ...]) -> bool:
+            is_named = end in ends or end in entries or end.isdigit()
+            return shape in shapes and (len(shape) > 1 or is_named or only_vectors)
+
+        return [p for p, shape in self._shapes.items() if is_alike(p.rpartition(".")[2], shape)]
 
     def has_all_shapes_of(self, weights: Iterable[Tensor], besides: Container[str]) -> bool:
         """So it holds them, if perhaps averaged or in another precision."""

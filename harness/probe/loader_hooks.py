@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any
 
-from torch.utils.data import DataLoader, get_worker_info
+from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 from torch.utils.data._utils import fetch
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
@@ -74,6 +74,7 @@ def _begin_iteration(training: Training, loader: "DataLoader[Any]") -> int:
         label,
         shuffles=getattr(sampler, "shuffle", None) is True or "Random" in kind,
         epoch=as_number(getattr(sampler, "epoch", None)),
+        streams=isinstance(loader.dataset, IterableDataset),
         workers=loader.num_workers,
         persistent=loader.persistent_workers,
         where=sites.user_line(),

@@ -31,7 +31,7 @@ class Saves:
         moments = {path for path in contents.digests if path.rpartition(".")[2] in entries}
         held_weights = () if held is None else dict(self._weights.copy())[held]
         recorded = set(held_weights)
-        alike = contents.like([*weights, *state.buffers.values(), *state.side.values()])
+        alike = contents.like(state.side | state.buffers | state.weights, entries)
         # A restart may save again what it has loaded, such as the best weights before the crash.
         is_loaded = any(each.id == contents.id for each in list(self._loads))
         earlier = _known().get(contents.id, step) if is_loaded else step
@@ -41,10 +41,12 @@ class Saves:
             "holds_optimizer": contents.has_groups or bool(moments),
             "like_weights": alike,
             "optimizer_entries": sorted(entries),
+            "trained": [path for path in alike if contents.digests[path] in recorded],
+            "shapes": [contents.fingerprints[path].shape for path in alike],
             "sketches": {
                 path: [*contents.fingerprints[path].sketch, contents.fingerprints[path].squares]
                 for path in alike
-                if path not in moments and contents.digests[path] not in recorded
+                if path not in moments
             },
         }
         for name in filter(None, (contents.id, contents.alias)):

@@ -12,7 +12,7 @@ from typing import Any
 from torch.utils.data import get_worker_info
 
 from ..trace.files import DISTRIBUTED_INDEX, stamp_bytes, stamp_file
-from . import guard
+from . import current, guard
 from .checkpoints import Contents
 from .leaves import leaves, tensors_in
 from .patching import wrap
@@ -139,7 +139,15 @@ def _saved(training: Training, contents: Contents, target: Any) -> None:
     elif isinstance(target, str | os.PathLike) and path:
         stamp = stamp_file(path / DISTRIBUTED_INDEX if path.is_dir() else path)
     contents.alias = _index_stamp(path)
-    training.saved(contents, {"path": path and str(path), "stamp": stamp})
+    training.saved(contents, {"path": path and str(path), "file": _file(path), "stamp": stamp})
+
+
+def _file(path: Path | None) -> str:
+    """Its name within `{dir}` or the working folder, by which another run knows it."""
+    if path is None:
+        return ""
+    homes = (home for home in (current.plan.directory, os.getcwd()) if path.is_relative_to(home))
+    return str(path.relative_to(next(homes, path.parent)))
 
 
 def _loaded(training: Training, contents: Contents, source: Any) -> None:

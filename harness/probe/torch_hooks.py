@@ -101,7 +101,7 @@ def _begin_forward(training: Training, module: Module, arguments: Any) -> None:
     if not _has_parameters(module):
         return
     if not torch.is_grad_enabled():
-        training.batches.evaluated()
+        training.evaluating()
         return
     given = [leaf for leaf in parts_of(arguments) if isinstance(leaf, torch.Tensor)]
     if all(map(has_data, given)) and not torch._C._is_tracing():

@@ -75,6 +75,11 @@ class Training:
     def under_way(self) -> Step:
         return self._step or self.enter("update")
 
+    def evaluating(self) -> None:
+        self.batches.evaluated()
+        for each in self._interventions:
+            each.evaluating(self._at)
+
     def backward(self, losses: list[Any]) -> Step:
         step = self.enter("backward")
         step.losses += losses
@@ -151,6 +156,7 @@ class Training:
     def saved(self, contents: Contents, stored: dict[str, Any]) -> None:
         facts = self.saves.saved(contents, self._inventory.state(), self.number) | {
             "mid_step": self._had_backward and threading.current_thread() is self._thread,
+            "passes": len(self._step.losses) if self._step else 0,
             "rng": generators.digests(),
             "where": sites.user_line(),
         }

@@ -93,7 +93,10 @@ def same_shuffle(group: Group, _: Trace) -> Iterator[Fault]:
 
 def _same_samples(training: TrainingTrace, loader: int, workers: int) -> bool:
     """Whether in its first pass two workers give nearly the same samples, each of them once."""
-    passes = [e.step for e in training.events("iterator") if e.details["loader"] == loader]
+    events = [e for e in training.events("iterator") if e.details["loader"] == loader]
+    if not events[0].details["streams"]:
+        return False
+    passes = [event.step for event in events]
     end = next((step for step in passes if step > passes[0]), training.last_step)
     steps = itertools.takewhile(lambda step: step.number <= end, training.steps())
     batches = [batch for step in steps for batch in step.batches if batch.loader == loader]

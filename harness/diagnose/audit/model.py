@@ -59,10 +59,21 @@ def frozen_weights(group: Group, _: Trace) -> Iterator[Fault]:
     pushed: dict[str, list[int]] = defaultdict(list)
     unowned: set[str] = set()
     for step in group[0].steps():
+        for name in set(step.unowned_gradients) - unowned:
+            # A new layer has taken the name of one that was trained.
+            if (
+                name in changed
+                and name in step.side_in
+                and step.side_in[name].digest != digests[name]
+            ):
+                changed.remove(name)
+                del digests[name]
+                pushed.pop(name, None)
         for table in (step.weights_in, step.side_in, step.weights):
             for name, digest in zip(table, table.digests, strict=True):
-                if digests.setdefault(name, digest) != digest:
+                if digests.get(name, digest) != digest:
                     changed.add(name)
+                digests[name] = digest
         unowned.update(step.unowned_gradients)
         for name, gradient in (*step.gradients.items(), *step.unowned_gradients.items()):
             # Not the noise that a parameter gets whose true gradient is zero.

@@ -34,6 +34,9 @@ class Intervention:
         """The step trains on this batch, the `index`th from its loader. True if it was changed."""
         return False
 
+    def evaluating(self, at: Position) -> None:
+        """A forward pass without gradients comes next, such as a teacher's."""
+
     def entering(self, at: Position) -> None:
         """The state that enters the step is about to be read."""
 

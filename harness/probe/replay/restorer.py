@@ -32,6 +32,7 @@ class Restorer(Intervention):
         self._parts = set(current.plan.restore)
         self._started = False
         self._loaded = False
+        self._evaluated_at: Position | None = None
 
     def loaded(self, at: Position) -> None:
         self._restore_generators(self._read("saved"))
@@ -50,7 +51,7 @@ class Restorer(Intervention):
 
     def fetched(self, at: Position, label: str, index: int, batch: Any) -> Any:
         # A compiled forward pass cannot be seen, so this is the last moment before it.
-        self._restore_state(at)
+        self._restore_state(at, self._parts)
         kept = self._kept_batch(at, label, index)
         own = tensors_in(batch)
         if not kept or list(kept) != list(own):
@@ -68,8 +69,13 @@ class Restorer(Intervention):
             tensor.data.copy_(value)
         return bool(pairs)
 
+    def evaluating(self, at: Position) -> None:
+        if "side-state" in self._parts and at != self._evaluated_at:
+            self._evaluated_at = at
+            self._restore_state(at, {"side-state"})
+
     def entering(self, at: Position) -> None:
-        self._restore_state(at)
+        self._restore_state(at, self._parts)
         kept = self._read("entering", *self._aligned(at)) or {}
         self._restore_generators(kept.get("rng"))
         if "train-mode" in self._parts:
@@ -109,23 +115,23 @@ class Restorer(Intervention):
 
         generators.restore({n: state for n, state in (states or {}).items() if is_wanted(n)})
 
-    def _restore_state(self, at: Position) -> None:
+    def _restore_state(self, at: Position, parts: set[str]) -> None:
         kept = None if self._started else self._read("state", *self._aligned(at))
         if not kept:
             return
         state = self.inventory.state()
         live = {"weights": state.weights, "buffers": state.buffers, "side-state": state.side}
-        for part in self._parts & live.keys():
+        for part in parts & live.keys():
             for tensor, value in _pairs(live[part], kept[part]):
                 if tensor.shape == value.shape:
                     tensor.data.copy_(placed_like(value, tensor))
-        if "optimizer-state" in self._parts:
+        if "optimizer-state" in parts:
             for optimizer, entries in zip(state.stateful, self._optimizers(at, kept), strict=False):
                 own = set(map(id, parameters_of(optimizer)))
                 weights = {name: each for name, each in state.weights.items() if id(each) in own}
                 for weight, entry in _pairs(weights, entries):
                     optimizer.state[weight] = _moved(entry, weight)
-        if "grad-scaler" in self._parts:
+        if "grad-scaler" in parts:
             scalers = self.inventory.live(torch.amp.GradScaler)
             for scaler, entries in zip(scalers, kept["grad-scaler"], strict=False):
                 if entries:

@@ -113,8 +113,15 @@ def test_missing_data_gets_a_clear_error(tmp_path):
 
 def test_the_suites_are_collected_with_their_own_extra_alone():
     """`./run cpu` installs no more, and pytest imports every module of tests/ all the same."""
-    absent = "accelerate coverage hydra safetensors selenium tensorboard transformers"
-    program = f"import sys, pytest; sys.modules.update(dict.fromkeys({absent.split()})); sys.exit(pytest.main())"
+    program = """
+import sys, pytest
+class Absent:
+    def find_spec(self, name, *_):
+        if name in "accelerate coverage hydra safetensors selenium tensorboard transformers".split():
+            raise ModuleNotFoundError(name)
+sys.meta_path.insert(0, Absent())
+sys.exit(pytest.main())
+"""
     command = [sys.executable, "-c", program, "-m", "cpu", "--collect-only", "-q"]
     result = subprocess.run(command, cwd=FIXTURES.parent, capture_output=True, text=True)
-    assert result.returncode == 0, result.stdout
+    assert result.returncode == 0, result.stdout + result.stderr

@@ -119,18 +119,19 @@ def judged(
         margin=margin,
         picture=functools.partial(_picture, comparison, crash) if comparison.sides else None,
         runs=runs,
-        differing_metrics=() if difference or rounding else (*metrics, *_filed(*runs)),
+        differing_metrics=() if difference or rounding else (*metrics, *_filed(*runs, metrics)),
         notes=(*notes, *([f"allowed, and taken out: {', '.join(allow)}"] if allow else [])),
     )
 
 
-def _filed(a: Run, b: Run) -> list[str]:
-    """The metrics on which the runs' files differ."""
+def _filed(a: Run, b: Run, known: Sequence[str]) -> list[str]:
+    """The further metrics on which the runs' files differ."""
     ours, theirs = a.filed_metrics, b.filed_metrics
     if isinstance(ours, str) or isinstance(theirs, str):
         return []
     names = [name for name in ours if repr(theirs.get(name, ours[name])) != repr(ours[name])]
-    return [f"{name} in the metrics file" for name in names]
+    reported = {each.rpartition(" from step ")[0] for each in known}
+    return [f"{name} in the metrics file" for name in names if name not in reported]
 
 
 # These import NumPy only if a page is wanted, and unlike closures let a verdict be pickled.

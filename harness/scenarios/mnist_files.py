@@ -128,6 +128,7 @@ def _download_once(copy: Path) -> None:
     # Imported here because torchvision takes seconds, and reading needs neither of them.
     from filelock import FileLock
     from torchvision.datasets import MNIST
+    from torchvision.datasets.utils import check_integrity
 
     copy.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(copy.with_suffix(".lock")):
@@ -135,6 +136,7 @@ def _download_once(copy: Path) -> None:
             return
         # The copy appears by one rename, so an interrupted download never looks finished.
         partial = copy.with_suffix(".partial")
+        raw = partial / "MNIST" / "raw"
         shutil.rmtree(partial, ignore_errors=True)
         # torchvision sets no timeout, and a stalled mirror would hold the lock for ever.
         previous_timeout = socket.getdefaulttimeout()
@@ -142,6 +144,10 @@ def _download_once(copy: Path) -> None:
         try:
             MNIST(partial, download=True)
             (partial / "MNIST").rename(copy)
+        except RuntimeError as error:
+            # An older torchvision does not say which of the archives it is.
+            damaged = [n for n, md5 in MNIST.resources if not check_integrity(raw / n, md5)]
+            raise RuntimeError(": ".join([*damaged[:1], str(error)])) from error
         finally:
             socket.setdefaulttimeout(previous_timeout)
             shutil.rmtree(partial, ignore_errors=True)

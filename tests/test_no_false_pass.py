@@ -8,6 +8,12 @@ import pytest
 import harness
 from tests.scripts import SHARDED, STEP, loop_source
 
+UNREADABLE = """
+    class Hostile(dict):
+        def items(self):
+            raise RuntimeError("unreadable")
+    optimizer.state[model[0].bias] = Hostile()
+"""
 CHECKS = {
     "rerun": harness.check_rerun,
     "resume": lambda training: harness.check_resume(training, crash_at=8),
@@ -70,9 +76,7 @@ def test_other_samples_do_not_hide_in_a_wide_tolerance(loop):
 
 
 def test_a_fault_in_the_probe_ends_a_run_that_was_to_be_cut_short(loop):
-    training = loop(
-        {"steps": 9}, setup="optimizer.param_groups[0][0] = 0", epochs=10**9, save="pass"
-    )
+    training = loop({"steps": 9}, setup=UNREADABLE, epochs=10**9, save="pass")
     assert "could not be recorded" in reason(harness.check_audit(training))
 
 
@@ -109,13 +113,9 @@ def test_a_rank_that_recorded_nothing(loop):
 
 
 def test_a_fault_in_the_probe_spares_the_training(loop):
-    setup = """
-        class Hostile(dict):
-            def items(self):
-                raise RuntimeError("unreadable")
-        optimizer.state[model[0].bias] = Hostile()
-    """
-    training = loop(setup=setup, save="pass", end="Path('finished').touch()", extend="", epochs=1)
+    training = loop(
+        setup=UNREADABLE, save="pass", end="Path('finished').touch()", extend="", epochs=1
+    )
     assert "could not be recorded" in reason(harness.check_rerun(training))
     assert Path("finished").exists()
 

@@ -309,3 +309,19 @@ def test_a_gradient_scaler_that_is_turned_off(loop):
     harness.check_resume(loop(setup=setup, step=step), crash_at=15).require()
     verdict = harness.check_resume(loop(setup=setup, step=step, restore_rng=""), crash_at=15)
     assert [(cause.id, cause.confirmed) for cause in verdict.causes] == [("rng-torch", True)]
+
+
+def test_modules_that_put_torchs_names_to_other_uses(loop):
+    setup = """
+        class Odd(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.inner, self.modules, self.buffers = nn.Linear(2, 2), [], {}
+            def parameters(self): return []
+            def __eq__(self, other): return self.inner is other.inner
+        odd = Odd()
+        optimizer.param_groups[0][0] = 0
+        assert type(torch.Generator()) == torch.Generator
+        assert {np.random.Generator: 1}[type(np.random.default_rng())]
+    """
+    assert list(steps_of(loop(setup=setup))[-1].side_in) == ["odd.inner.weight", "odd.inner.bias"]

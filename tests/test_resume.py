@@ -259,3 +259,10 @@ def test_a_lost_teacher_is_the_only_cause(loop):
         after_epoch="teacher.load_state_dict(model.state_dict())",
     )
     assert causes(harness.check_resume(training, crash_at=15)) == {"side-state"}
+
+
+def test_a_copy_of_the_optimizer_that_never_steps(loop):
+    training = loop(after_epoch="best = copy.deepcopy((model, optimizer))")
+    assert (
+        "only the first run has" in harness.check_resume(training, crash_at=15).require().notes[0]
+    )

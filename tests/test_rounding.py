@@ -5,7 +5,7 @@ import functools
 import pytest
 
 import harness
-from tests.scripts import FIXTURES, causes
+from tests.scripts import FIXTURES, STEP, causes
 
 MODELS = ["mlp", "cnn", "transformer"]
 
@@ -71,3 +71,13 @@ def test_a_compiled_model_with_an_eager_optimizer_is_not_a_compiled_step():
 def test_a_gpu_follows_the_cpu(harness_gpu, model):
     match(model, "--device cuda").require()
     assert match(model, "--device cuda --loss-scale 1.1").verdict == "fail"
+
+
+def test_lazy_weights_are_disturbed_in_the_first_step(loop):
+    """The bias before a batch norm has a gradient of mere rounding, which Adam makes a whole step."""
+    parts = {
+        "model": "model = nn.Sequential(nn.LazyLinear(6), nn.LazyBatchNorm1d(), nn.LazyLinear(3))",
+        "optimizer": "optimizer = torch.optim.Adam(model.parameters(), 0.01)",
+    }
+    other = loop(**parts, step=STEP.replace("loss.backward", "(loss * (1 + 2e-7)).backward"))
+    assert harness.check_match(loop(**parts), other, rounding=True, max_runs=0).require().margin

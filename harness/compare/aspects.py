@@ -22,6 +22,7 @@ _TITLES = {
     "buffers": "buffers",
 }
 TABLES = tuple(_TITLES)
+_WHOLE_STATE = ("weights", "buffers", "side_in")
 # A copy of the best model, or a cached mask, may exist in one run only and do no harm.
 _MAY_BE_MISSING = ("buffers_in", "side_in", "buffers")
 
@@ -66,7 +67,7 @@ def left_out(a: Step, b: Step) -> list[str]:
     """The tensors that only one run has, and that do not fail it."""
     if "mark_step" in (a.optimizer, b.optimizer):
         return []
-    found = [_lone(getattr(a, table), getattr(b, table)) for table in ("buffers", "side_in")]
+    found = [_lone(getattr(a, table), getattr(b, table)) for table in _WHOLE_STATE]
     return [
         f"only the {side} run has {first_of(names)}, which could not be compared"
         for at, side in enumerate(("first", "second"))
@@ -162,6 +163,10 @@ def _unmatched(table: str, a: Step, b: Step) -> list[str]:
     if table in _MAY_BE_MISSING or len(pairs) == len(ours) == len(theirs):
         return []
     found = {name: f for side in (ours, theirs) for name, f in side.items() if name not in pairs}
+    # A copy of a model may come with a copy of its optimizer, which never steps.
+    idle = {name for step in (a, b) for name in step.weights} - (set(a.weights) & set(b.weights))
+    idle -= {*a.gradients, *b.gradients} if a.gradients and b.gradients else idle
+    found = {name: f for name, f in found.items() if not {name, name.rpartition(":")[0]} & idle}
     # State of zeros is what an optimizer starts from when it has none.
     return [name for name, f in found.items() if table != "optimizer_in" or f.squares]
 

@@ -184,6 +184,12 @@ def _watch_class(library: str, module: ModuleType, name: str) -> None:
             make = StandIn.makes if cls is stand_in else super().__call__
             return _track(library, make(*args, **kwargs))
 
+        def __eq__(cls, other: object) -> bool:
+            return cls is other or (other is real and cls is stand_in)
+
+        def __hash__(cls) -> int:
+            return hash(real)
+
         def __instancecheck__(cls, instance: object) -> bool:
             return isinstance(instance, real) if cls is stand_in else cls in type(instance).__mro__
 

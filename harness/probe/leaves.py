@@ -10,6 +10,7 @@ import torch
 from torch.nn.parameter import is_lazy
 
 from ..trace.fingerprint import digest
+from .modules import all_tensors
 
 # A pickled data set can have millions of parts; no batch or checkpoint needs that many.
 _MOST = 100_000
@@ -80,7 +81,7 @@ def _walk(value: Any, path: str, depth: int) -> Iterator[tuple[str, Any]]:
     elif isinstance(value, list | tuple):
         parts = enumerate(value)
     elif isinstance(value, torch.nn.Module):
-        parts = itertools.chain(value.named_parameters(), value.named_buffers())
+        parts = all_tensors(value)
     elif dataclasses.is_dataclass(value) and not isinstance(value, type):
         parts = ((f.name, getattr(value, f.name, None)) for f in dataclasses.fields(value))
     else:

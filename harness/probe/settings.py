@@ -77,10 +77,10 @@ def _scaler_state(scaler: torch.amp.GradScaler) -> dict[str, Any]:
     }
 
 
-def _add(found: dict[str, Any], prefix: str, values: dict[str, Any], hidden: str) -> None:
+def _add(found: dict[str, Any], prefix: str, values: dict[Any, Any], hidden: str) -> None:
     """Without the keys that start with `hidden`."""
     for key, value in values.items():
-        if value is None or key.startswith(hidden):
+        if value is None or not isinstance(key, str) or key.startswith(hidden):
             continue
         if isinstance(value, list | tuple):
             numbers = [promised(each) for each in value[:64]]

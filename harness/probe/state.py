@@ -10,6 +10,7 @@ from torch.nn import Module
 from torch.optim import Optimizer
 
 from .leaves import as_tensor, has_data, leaves
+from .modules import all_tensors, children, own_tensors, parts
 from .sharding import ShardedParameters, is_zero
 
 # The attribute under which each wrapper keeps the user's model. It is left out of names.
@@ -92,7 +93,7 @@ class Index:
 
         owned = {id(p): p for optimizer in optimizers for p in parameters_of(optimizer)}
         whole = [module for module in modules if "_modules" in vars(module)]
-        reached = {id(part): part for module in whole for part in module.modules()}
+        reached = {id(part): part for module in whole for _, part in parts(module)}
         self._reached = list(map(weakref.ref, reached.values()))
         found = _contents(list(reached.values()), optimizers)
         self._places = {id(thing): at for at, thing in enumerate(found)}
@@ -100,13 +101,12 @@ class Index:
         self._is_settled = len(whole) == len(modules)
 
         def tensors_of(module: Module) -> Iterator[tuple[str, Tensor]]:
-            for name, tensor in (*module._parameters.items(), *module._buffers.items()):
-                if tensor is not None:
-                    shard = None if id(tensor) in owned else sharded.owned(module, name, owned)
-                    yield name, tensor if shard is None else shard
+            for name, tensor in own_tensors(module):
+                shard = None if id(tensor) in owned else sharded.owned(module, name, owned)
+                yield name, tensor if shard is None else shard
 
         def is_trained(root: Module) -> bool:
-            return any(id(t) in owned for part in root.modules() for _, t in tensors_of(part))
+            return any(id(t) in owned for _, part in parts(root) for _, t in tensors_of(part))
 
         for prefix, root, trained in _models(whole, is_trained, variable_name):
             self.models += [prefix.rstrip(".")] * trained
@@ -132,7 +132,7 @@ class Index:
     def state(self, modules: list[Module], optimizers: list[Optimizer]) -> State | None:
         """None if anything has been added, removed or replaced."""
         reached: list[Any] = [reference() for reference in self._reached]
-        if not self._is_settled or None in reached:
+        if not self._is_settled or id(None) in map(id, reached):
             return None
         found = _contents(reached, optimizers)
         is_same = list(map(id, found + modules)) == self._ids
@@ -200,13 +200,13 @@ def _models(
         if type(module).__name__ not in _WRAPPERS
         and not isinstance(module, torch.fx.GraphModule | torch.jit.ScriptModule)
     ]
-    inner = {id(_unwrapped(child)) for module in modules for child in module.children()}
+    inner = {id(_unwrapped(child)) for module in modules for _, child in children(module)}
     roots = [(module, is_trained(module)) for module in modules if id(module) not in inner]
     taken: set[str] = set()
     for root, trained in sorted(roots, key=lambda each: not each[1]):
         if not taken and trained:
             name = ""
-        elif next(root.parameters(), next(root.buffers(), None)) is None:
+        elif not all_tensors(root):
             continue
         else:
             name = variable_name(root) or type(root).__name__
@@ -226,5 +226,5 @@ def _named_modules(module: Module, path: str, seen: set[int]) -> Iterator[tuple[
     if id(module) not in seen:
         seen.add(id(module))
         yield path, module
-        for name, child in module.named_children():
+        for name, child in children(module):
             yield from _named_modules(child, f"{path}{name}.", seen)

@@ -528,3 +528,15 @@ main()
     assert (status, [cause["id"] for cause in answer["causes"]]) == (1, ["rng-torch"]), output
     assert cli("rerun", "--", *command, "seed=1")[0] == 0
     assert cli("resume", "--resume-args", "resume={checkpoint}", "--", *command)[0] == 0
+
+
+def test_an_attack_with_an_optimizer_of_its_own_is_no_training_in_eval_mode(loop):
+    attack = """
+        model.eval()
+        noise = torch.zeros_like(x, requires_grad=True)
+        adversary = torch.optim.SGD([noise], 0.1)
+        model(x + noise).sum().backward()
+        adversary.step()
+        model.train()
+    """
+    harness.check_audit(loop(after_step=attack)).require()

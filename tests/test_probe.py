@@ -325,3 +325,18 @@ def test_modules_that_put_torchs_names_to_other_uses(loop):
         assert {np.random.Generator: 1}[type(np.random.default_rng())]
     """
     assert list(steps_of(loop(setup=setup))[-1].side_in) == ["odd.inner.weight", "odd.inner.bias"]
+
+
+def test_what_the_probe_must_not_call_or_hide(loop):
+    loader = """
+        class Sampler(torch.utils.data.Sampler):
+            def __iter__(self): return iter(range(48))
+            def __len__(self): os._exit(3)
+        loader = DataLoader(data, 8, sampler=Sampler())
+    """
+    setup = """
+        import inspect
+        assert "gamma" in inspect.getfullargspec(torch.optim.lr_scheduler.StepLR.__init__).args
+    """
+    extend = "state['counts'] = np.ones(2, np.ulonglong), np.ones(2, '>f4'), np.ones(2, bool)"
+    assert len(steps_of(loop(loader=loader, setup=setup, extend=extend))) == 24

@@ -14,6 +14,32 @@ FORMS = {
     "renamed": {
         "save": "torch.save(state, out / 'draft'); os.replace(out / 'draft', out / 'a.pt')"
     },
+    "temporary file": {
+        "top": "import tempfile",
+        "save": """
+            with tempfile.NamedTemporaryFile(dir=out, delete=False) as file: torch.save(state, file)
+            os.replace(file.name, out / "a.pt")
+        """,
+    },
+    "descriptor": {
+        "top": "import tempfile",
+        "save": """
+            number, name = tempfile.mkstemp(dir=out)
+            with os.fdopen(number, "wb", buffering=0) as file: torch.save(state, file)
+            os.replace(name, out / "a.pt")
+        """,
+    },
+    "compressed and renamed": {
+        "top": "import gzip",
+        "save": """
+            with gzip.open(out / "draft", "wb") as file: torch.save(state, file)
+            os.replace(out / "draft", out / "a.pt.gz")
+        """,
+        "read": "state = torch.load(gzip.open(path), weights_only=False)",
+    },
+    "with a configuration that does not resolve": {
+        "extend": """state["options"] = __import__("omegaconf").OmegaConf.create({"a": "???"})""",
+    },
     "rotated": {
         "save": """
             torch.save(state, out / f"{epoch}.pt")
@@ -266,3 +292,28 @@ def test_a_copy_of_the_optimizer_that_never_steps(loop):
     assert (
         "only the first run has" in harness.check_resume(training, crash_at=15).require().notes[0]
     )
+
+
+def test_a_cache_that_grew_before_the_crash(loop):
+    training = loop(
+        setup="model.register_buffer('angles', torch.arange(4.0), persistent=False)",
+        after_epoch="if epoch == 0: model.angles = torch.arange(9.0)",
+    )
+    assert (
+        "shape of angles differs" in harness.check_resume(training, crash_at=15).require().notes[0]
+    )
+
+
+def test_scratch_state_of_an_optimizer_that_is_not_saved(loop):
+    training = loop(
+        setup="wrapper = torch.optim.SGD(model.parameters())",
+        after_step="wrapper.state[model[0].bias]['old'] = model[0].bias.data.clone()",
+    )
+    harness.check_resume(training, crash_at=15).require()
+
+
+def test_a_function_in_a_group_does_not_stop_the_replays(loop):
+    training = loop(
+        setup="optimizer.param_groups[0]['rule'] = lambda: 0; del parts['optimizer']",
+    )
+    assert causes(harness.check_resume(training, crash_at=15)) == {"optimizer-state"}

@@ -64,11 +64,15 @@ def table_difference(table: str, a: Step, b: Step, limit: float | None = None) -
 
 
 def left_out(a: Step, b: Step) -> list[str]:
-    """The tensors that only one run has, and that do not fail it."""
+    """The tensors that have no like in the other run, and that do not fail it."""
     if "mark_step" in (a.optimizer, b.optimizer):
         return []
     found = [_lone(getattr(a, table), getattr(b, table)) for table in _WHOLE_STATE]
-    return [
+    caches = sorted(
+        counterparts(a.buffers, b.buffers).keys() - _pairs("buffers", a.buffers, b.buffers)
+    )
+    grown = [f"the shape of {first_of(caches)} differs, as a cache's may"] if caches else []
+    return grown + [
         f"only the {side} run has {first_of(names)}, which could not be compared"
         for at, side in enumerate(("first", "second"))
         if (names := [name for lone in found for name in lone[at]])
@@ -143,7 +147,11 @@ def _pairs(
     table: str, ours: Tensors, theirs: Tensors
 ) -> dict[str, tuple[Fingerprint, Fingerprint]]:
     if table in _MAY_BE_MISSING:
-        return {x: (ours[x], theirs[y]) for x, y in counterparts(ours, theirs).items()}
+        pairs = {x: (ours[x], theirs[y]) for x, y in counterparts(ours, theirs).items()}
+        # A cache grows with the longest input so far, which a restart may not have seen.
+        return {
+            n: (x, y) for n, (x, y) in pairs.items() if table != "buffers" or x.shape == y.shape
+        }
     return paired_tensors(ours, theirs)
 
 

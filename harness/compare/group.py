@@ -125,7 +125,9 @@ class GroupComparer:
                 known.add(_kind(each))
                 self._result.clues.append(each)
         self._other_rng = {name for aspect, name in known if aspect == "rng"}
-        if deciding := [each for each in found if each.aspect in self._deciding]:
+        deciding = [each for each in found if each.aspect in self._deciding]
+        is_state_alone = index == 0 and {each.aspect for each in deciding} == {"optimizer_in"}
+        if deciding and not (is_state_alone and side.is_optimizer_state_refilled(self._a, self._b)):
             entering = [each for each in found if each.aspect == "weights_in"]
             self._result.difference, self._result.rows = (entering + deciding)[0], (ours, theirs)
 

@@ -1,7 +1,10 @@
-"""State that no optimizer owns: scratch copies, which do no harm."""
+"""Scratch state, which differs as a run begins and is filled anew before it is used."""
+
+import itertools
 
 from ..trace.tensors import Tensors
-from .align import Group, paired_rows, paired_tensors
+from .align import Group, paired_ranks, paired_rows, paired_tensors
+from .aspects import table_difference
 
 
 def refilled(a: Group, b: Group) -> set[str]:
@@ -19,3 +22,11 @@ def refilled(a: Group, b: Group) -> set[str]:
                 del waiting[name]
                 found |= {name} if x.same_bits(y) else set()
     return found
+
+
+def is_optimizer_state_refilled(a: Group, b: Group) -> bool:
+    """Whether it agrees after one step, however it began, as the weights that SAM puts aside do."""
+    pair = next(itertools.islice(paired_rows(a, b), 1, None), None)
+    return pair is not None and not any(
+        table_difference("optimizer_in", x, y) for _, x, y in paired_ranks(*pair)
+    )

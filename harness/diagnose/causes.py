@@ -37,7 +37,7 @@ FIXES = {
     "rank-drift": "call the DDP wrapper, not its .module, and step alike on all ranks",
     "duplicate-data": "give the loader a DistributedSampler",
     "same-shuffle": "call sampler.set_epoch(epoch) before each epoch, and do not reseed alike",
-    "frozen-weights": "build the optimizer after the model is complete, or add_param_group()",
+    "frozen-weights": "build the optimizer after the model, or say requires_grad_(False) if meant",
     "non-finite": "lower the learning rate, clip the gradients, and check the inputs and the loss",
     "unknown": "look at what the script reads besides its arguments; --keep DIR keeps the runs",
 }

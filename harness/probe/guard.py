@@ -5,7 +5,7 @@ import itertools
 import os
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
@@ -14,6 +14,8 @@ from . import current, interrupts, sites
 _SUFFIXES = (".pt", ".pth", ".ckpt", ".safetensors", ".distcp", ".pth.tar", ".pkl", ".pickle")
 _CACHES = ("torchinductor", f"{os.sep}.triton{os.sep}")
 _stages = itertools.count()
+#: Each is told the old and the new path of a file that is about to be renamed.
+rename_listeners: list[Callable[[str, str], None]] = []
 
 
 class _Thread(threading.local):
@@ -62,6 +64,8 @@ def _audit(event: str, args: tuple[Any, ...]) -> None:
     elif event == "os.rename":
         _changes("replace", args[1])
         _changes("move", args[0])
+        for listener in rename_listeners:
+            listener(*(os.path.abspath(os.fsdecode(path)) for path in args[:2]))
     elif event == "shutil.rmtree" or (event == "os.remove" and args[1] in (None, -1)):
         _changes("remove", args[0])
     elif event == "os.truncate":

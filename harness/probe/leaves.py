@@ -39,7 +39,9 @@ def as_tensor(value: Any) -> torch.Tensor | None:
     if isinstance(value, torch.Tensor):
         return value if has_data(value) else None
     if _is_array(value) and value.dtype.kind in "biufc" and value.dtype.itemsize <= 8:
-        return torch.from_numpy(value.astype(value.dtype.newbyteorder("="), order="C"))
+        return torch.from_numpy(
+            value.astype(f"={value.dtype.kind}{value.dtype.itemsize}", order="C")
+        )
     return None
 
 
@@ -77,7 +79,7 @@ def _walk(value: Any, path: str, depth: int) -> Iterator[tuple[str, Any]]:
     if isinstance(value, torch.Tensor) or is_plain(value) or not depth:
         parts = None
     elif isinstance(value, Mapping):
-        parts = value.items()
+        parts = value.items() if isinstance(value, dict) else _items(value)
     elif isinstance(value, list | tuple):
         parts = enumerate(value)
     elif isinstance(value, torch.nn.Module):
@@ -91,3 +93,13 @@ def _walk(value: Any, path: str, depth: int) -> Iterator[tuple[str, Any]]:
         return
     for key, part in parts:
         yield from _walk(part, f"{path}.{key}" if path else str(key), depth - 1)
+
+
+def _items(mapping: Mapping[Any, Any]) -> list[tuple[Any, Any]] | None:
+    """None for one that works its values out as they are read, and may fail or draw in that."""
+    if type(mapping).__module__.startswith("omegaconf"):
+        return None
+    try:
+        return list(itertools.islice(mapping.items(), _MOST))
+    except Exception:
+        return None

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any
 
-from torch.utils.data import DataLoader, IterableDataset, get_worker_info
+from torch.utils.data import BatchSampler, DataLoader, IterableDataset, get_worker_info
 from torch.utils.data._utils import fetch
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
@@ -83,8 +83,11 @@ def _begin_iteration(training: Training, loader: "DataLoader[Any]") -> int:
 
 
 def _length(sampler: Any) -> int | None:
+    """Only by torch's own method. A script's may count the samples by shuffling them."""
+    method = getattr(type(sampler), "__len__", None)
+    is_torchs = str(getattr(method, "__module__", "")).startswith("torch.utils.data")
     try:
-        return len(sampler)
+        return len(sampler) if is_torchs and not isinstance(sampler, BatchSampler) else None
     except (TypeError, NotImplementedError):
         return None
 

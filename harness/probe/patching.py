@@ -1,6 +1,8 @@
 """Wraps torch's and the frameworks' functions without changing what torch.compile makes."""
 
+import contextlib
 import functools
+import inspect
 import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -12,6 +14,10 @@ def wrap(owner: Any, name: str, hook: Callable[..., Any], *, traceable: bool = F
     """Replace `owner.name` with a function that calls `hook(original, ...)`."""
     original = getattr(owner, name)
     wrapper = wrapped(original, hook, traceable=traceable)
+    if not traceable:
+        # For scripts that pick arguments by getfullargspec, which does not look behind a wrapper.
+        with contextlib.suppress(TypeError, ValueError):
+            vars(wrapper)["__signature__"] = inspect.signature(original)
     setattr(owner, name, wrapper)
     # pickle looks a function up where it was defined, and must find the same one there.
     home = sys.modules.get(getattr(original, "__module__", ""))

@@ -1,6 +1,5 @@
 """Hooks on the functions that write and read checkpoints."""
 
-import io
 import os
 import pickle
 import threading
@@ -11,8 +10,8 @@ from typing import Any
 
 from torch.utils.data import get_worker_info
 
-from ..trace.files import DISTRIBUTED_INDEX, stamp_bytes, stamp_file
-from . import current, guard
+from ..trace.files import DISTRIBUTED_INDEX, stamp_file
+from . import guard, targets
 from .checkpoints import Contents
 from .leaves import leaves, tensors_in
 from .patching import wrap
@@ -29,9 +28,12 @@ class _Nesting(threading.local):
 
 
 _nesting = _Nesting()
+#: The saves whose files could not be stamped, by their paths.
+_unstamped: dict[str, dict[str, Any]] = {}
 
 
 def watch_torch(torch: ModuleType) -> None:
+    guard.rename_listeners.append(_before_rename)
     wrap(torch, "save", _saver("obj", "f"))
     wrap(torch, "load", _loader("f"))
     wrap(torch.jit.RecursiveScriptModule, "save", _spare_target(1, "f"))
@@ -124,34 +126,23 @@ def _contents(value: Any) -> Contents | None:
     return Contents(tensors, bool(has_groups)) if tensors else None
 
 
-def _path(target: Any) -> Path | None:
-    name = target if isinstance(target, str | os.PathLike) else getattr(target, "name", None)
-    return Path(name).absolute() if isinstance(name, str | os.PathLike) else None
-
-
 def _saved(training: Training, contents: Contents, target: Any) -> None:
-    path, stamp = _path(target), None
-    if isinstance(target, io.BytesIO):
-        stamp = stamp_bytes(target.getvalue())
-    elif path and isinstance(target, io.BufferedWriter | io.BufferedRandom):
-        target.flush()
-        stamp = stamp_file(path)
-    elif isinstance(target, str | os.PathLike) and path:
-        stamp = stamp_file(path / DISTRIBUTED_INDEX if path.is_dir() else path)
+    path, stamp = targets.path_of(target), targets.stamp_of(target)
     contents.alias = _index_stamp(path)
-    training.saved(contents, {"path": path and str(path), "file": _file(path), "stamp": stamp})
+    details = training.saved(contents, targets.described(path, stamp))
+    if path and not stamp:
+        _unstamped[os.path.abspath(path)] = details
 
 
-def _file(path: Path | None) -> str:
-    """Its name within `{dir}` or the working folder, by which another run knows it."""
-    if path is None:
-        return ""
-    homes = (home for home in (current.plan.directory, os.getcwd()) if path.is_relative_to(home))
-    return str(path.relative_to(next(homes, path.parent)))
+def _before_rename(old: str, new: str) -> None:
+    """A file that was written through a compressor is complete by now, and can be stamped."""
+    if details := _unstamped.pop(old, None):
+        moved = targets.described(Path(new), stamp_file(Path(old)))
+        observe(lambda training: training.event("save", **details | moved))
 
 
 def _loaded(training: Training, contents: Contents, source: Any) -> None:
-    path = _path(source)
+    path = targets.path_of(source)
     contents.alias = _index_stamp(path)
     training.loaded(contents, str(path) if path else None)
 

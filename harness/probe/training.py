@@ -153,18 +153,21 @@ class Training:
         self.batches.fetched(loader, batch)
         return batch
 
-    def saved(self, contents: Contents, stored: dict[str, Any]) -> None:
+    def saved(self, contents: Contents, stored: dict[str, Any]) -> dict[str, Any]:
+        """Gives the details of the event."""
         facts = self.saves.saved(contents, self._inventory.state(), self.number) | {
             "mid_step": self._had_backward and threading.current_thread() is self._thread,
             "passes": len(self._step.losses) if self._step else 0,
             "rng": generators.digests(),
             "where": sites.user_line(),
         }
-        self.event("save", **contents.details(), **stored, **facts)
+        details = contents.details() | stored | facts
+        self.event("save", **details)
         if threading.current_thread() is self._thread:
             self._abandon_step()
             for each in self._interventions:
                 each.saved(self._at)
+        return details
 
     def loaded(self, contents: Contents, path: str | None) -> None:
         if self.saves.loaded(contents) and self._thread is None:

@@ -124,4 +124,5 @@ def _is_in(name: str, module: str) -> bool:
 
 
 def _trains(step: Step, module: str) -> bool:
-    return any(_is_in(name, module) for name in step.gradients)
+    # An input that an attack optimises lies in no module, and goes by its number.
+    return any(_is_in(name, module) for name in step.gradients if not name.startswith("parameter "))

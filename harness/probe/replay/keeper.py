@@ -9,7 +9,7 @@ from torch.utils import _pytree
 
 from .. import current, generators, identity
 from ..batches import Digested
-from ..leaves import tensors_in
+from ..leaves import is_plain, tensors_in
 from ..sharding import is_zero, whole
 from ..state import parameters_of
 from .base import Intervention, Position, kept_file
@@ -57,7 +57,7 @@ class Keeper(Intervention):
     def updating(self, at: Position, optimizer: Optimizer) -> None:
         if not self._covers(at):
             return
-        groups = [{k: v for k, v in g.items() if k != "params"} for g in optimizer.param_groups]
+        groups = [{k: v for k, v in g.items() if _is_setting(k, v)} for g in optimizer.param_groups]
         self._write(groups, "settings", *at)
         if at[0] in range(*current.plan.keep_gradients):
             gradients = [p.grad for p in parameters_of(optimizer)]
@@ -80,3 +80,9 @@ class Keeper(Intervention):
         # Whole, since the replay may have another number of ranks.
         value = _pytree.tree_map_only(torch.Tensor, whole, value) if gathered else value
         torch.save(value, kept_file(current.folder.state, rank, *parts))
+
+
+def _is_setting(key: object, value: object) -> bool:
+    """A group may also hold what cannot be pickled, such as a function."""
+    parts = _pytree.tree_leaves(value)
+    return key != "params" and all(is_plain(each) or hasattr(each, "dtype") for each in parts)

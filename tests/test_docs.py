@@ -59,3 +59,15 @@ def test_the_reference_names_every_option_and_public_name():
     options = re.findall(r'"(--[a-z-]+)"', Path(parser.__file__).read_text())
     assert len(options) > 15
     assert [name for name in (*options, *harness.__all__) if name not in reference] == []
+
+
+@pytest.mark.parametrize(
+    ("page", "name", "printed"),
+    [("formats", "step", "rank 0 24 ["), ("performance", "harness", ""), ("devices", "ACME", "")],
+)
+def test_the_other_examples_run(loop, capsys, page, name, printed):
+    (code,) = blocks(f"docs/{page}.md", "python")
+    names = {"harness": harness} | ({"run": loop().run()} if "run." in code else {})
+    exec(code, names)
+    assert name in names
+    assert printed in capsys.readouterr().out

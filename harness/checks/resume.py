@@ -16,7 +16,7 @@ from ..diagnose.state import RESTORABLE
 from ..errors import NoVerdict, UsageError
 from ..launch.checkpoints import Checkpoint
 from ..launch.declared import command_of, new_run, verified
-from ..launch.evidence import failure_of, output_end
+from ..launch.evidence import failure_of, output_end, uncounted_phase
 from ..launch.run import Run
 from ..trace.plan import Plan
 from ..training import Training
@@ -137,7 +137,8 @@ def _crash_kind(crash: str | signal.Signals) -> str:
 
 def _step_after_a_save(training: Training, how: str) -> int:
     plan = Plan(stop_after_save=_STEPS_PAST_SAVE)
-    trace = verified(training, new_run(training, "looking for a save", plan), "the run").trace
+    run = verified(training, new_run(training, "looking for a save", plan), "the run")
+    trace = run.trace
     saves = [event.details for event in trace.events("save")]
     saves = [save for save in saves if save["holds_step"] < trace.last_step]
     saves = [s for s in saves if s["holds_optimizer"]] or [s for s in saves if s["holds_weights"]]
@@ -149,6 +150,7 @@ def _step_after_a_save(training: Training, how: str) -> int:
     raise NoVerdict(
         f"the script saved no checkpoint before its last step, {trace.last_step}. Have it save "
         "earlier, with torch.save, pickle.dump, safetensors or torch.distributed.checkpoint"
+        f"{uncounted_phase(run)}"
     )
 
 

@@ -95,8 +95,11 @@ class Scene:
             ]
             if lost:
                 kinds = ", ".join(dict.fromkeys(kind.partition(".")[0] for _, _, kind in lost))
-                parameters = counted(len({name for name, _, _ in lost}), "parameter")
-                return f"{ours.optimizer} {kinds} of {parameters} is empty after the restart"
+                names = {name for name, _, _ in lost}
+                is_own = not ours.gradients or not names.isdisjoint(ours.gradients)
+                owner = ours.optimizer if is_own else "another optimizer's"
+                parameters = counted(len(names), "parameter")
+                return f"{owner} {kinds} of {parameters} is empty after the restart"
         return f"after the restart, at step {clue.step}, {clue.detail}"
 
     def _lost_precision(self, clue: Difference) -> str | None:

@@ -30,7 +30,9 @@ def generator_part(name: str) -> str:
 def suspects(comparison: Comparison) -> dict[str, Difference]:
     found = {}
     for clue in comparison.clues:
-        if clue.aspect in _ENTERING and clue.step == comparison.start:
+        # An older optimizer's state shows only when it steps.
+        is_late = clue.aspect == "optimizer_in" and clue == comparison.difference
+        if clue.aspect in _ENTERING and (clue.step == comparison.start or is_late):
             found[_ENTERING[clue.aspect]] = clue
         elif clue.aspect in _ANY_TIME and clue.name != "optimizer":
             found[_ANY_TIME[clue.aspect]] = clue

@@ -48,6 +48,10 @@ class Inventory:
     def knows(self, optimizer: Optimizer) -> bool:
         return id(optimizer) in self._entries[Optimizer]
 
+    @property
+    def has_several_optimizers(self) -> bool:
+        return len(self._entries[Optimizer]) > 1
+
     def live(self, kind: type[T]) -> list[T]:
         """Oldest first, without what an earlier trial left in this process."""
         if not (entries := self._entries[kind]):

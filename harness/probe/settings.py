@@ -18,14 +18,17 @@ _DROPOUT = torch.nn.modules.dropout._DropoutNd
 _BATCH_NORM = torch.nn.modules.batchnorm._BatchNorm
 
 
-def settings(inventory: Inventory, optimizer: Optimizer) -> dict[str, Any]:
+def settings(
+    inventory: Inventory, optimizer: Optimizer, forerunners: list[Optimizer]
+) -> dict[str, Any]:
     """Flat and fit for JSON: `lr`, `group 1 lr`, `StepLR.last_epoch`, `GradScaler.scale`."""
     found: dict[str, Any] = {}
     for index, group in enumerate(optimizer.param_groups):
         _add(found, f"group {index} " if index else "", group, "param")
     for scheduler in inventory.live(LRScheduler):
         # Not state_dict(), which a subclass may have given work or side effects.
-        _add(found, f"{type(scheduler).__name__}.", vars(scheduler), "_")
+        if (state := vars(scheduler)).get("optimizer") not in forerunners:
+            _add(found, f"{type(scheduler).__name__}.", state, "_")
     for scaler in inventory.live(torch.amp.GradScaler):
         _add(found, "GradScaler.", _scaler_state(scaler), "param")
     return found

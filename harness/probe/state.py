@@ -1,5 +1,6 @@
 """The tensors of the live modules and optimizers, under the user's names."""
 
+import itertools
 import weakref
 from collections.abc import Callable, Container, Iterator
 from typing import Any, NamedTuple
@@ -67,6 +68,17 @@ class State(NamedTuple):
                     key = f"{name}:{key}"
                     tensors[unique(key, tensors) if key in tensors else key] = tensor
         return tensors
+
+    def forerunners(self, optimizer: Optimizer) -> list[Optimizer]:
+        """The older optimizers of its parameters, such as an earlier phase's.
+
+        Scripts seldom save their state, which matters only if they step again.
+        """
+        older = itertools.takewhile(lambda each: each is not optimizer, self.optimizers)
+        return [o for o in older if share_parameters(o, optimizer) and not _wraps(o, optimizer)]
+
+    def without(self, optimizers: list[Optimizer]) -> "State":
+        return self._replace(optimizers=[o for o in self.optimizers if o not in optimizers])
 
     def _pick(self, places: Places) -> dict[str, Tensor]:
         return {name: self.found[at] for name, at in places} if places else {}
@@ -155,12 +167,20 @@ def parameters_of(optimizer: Optimizer) -> list[Tensor]:
     return [p for group in getattr(optimizer, "param_groups", ()) for p in group["params"]]
 
 
+def share_parameters(a: Optimizer, b: Optimizer) -> bool:
+    return not set(map(id, parameters_of(a))).isdisjoint(map(id, parameters_of(b)))
+
+
 def unique(name: str, taken: Container[str]) -> str:
     candidate, number = name, 1
     while candidate in taken:
         number += 1
         candidate = f"{name}#{number}"
     return candidate
+
+
+def _wraps(outer: Optimizer, inner: Optimizer) -> bool:
+    return any(each is inner for each in vars(outer).values())
 
 
 def _contents(modules: list[Module], optimizers: list[Optimizer]) -> list[Any]:

@@ -20,7 +20,7 @@ from .checkpoints import Contents
 from .inventory import Inventory
 from .saves import Saves
 from .sharding import is_zero, splits_layers
-from .state import State, parameters_of
+from .state import State, parameters_of, share_parameters
 
 _PLAIN = frozenset(settings.PLAIN)
 # Steps between two looks at the peak memory, which on a GPU takes as long as a small step.
@@ -97,6 +97,10 @@ class Training:
         step.optimizer = type(
             vars(optimizer)["optim"] if is_zero(optimizer) else optimizer
         ).__name__
+        if self._inventory.has_several_optimizers:
+            state = self._inventory.state()
+            if forerunners := state.forerunners(optimizer):
+                step.optimizer_in = _optimizer_table(state.without(forerunners))
         return None if has_closure else self.gradients_ready(optimizer)
 
     def gradients_ready(self, optimizer: Optimizer) -> State:
@@ -107,13 +111,15 @@ class Training:
         if [column[0] for column in step.weights_in.layout] != list(weights):
             # The optimizer was made, or a lazy module filled, after the forward pass began.
             step.weights_in, step.side_in = table(weights), table(state.side)
+        forerunners = []
         if len(state.optimizers) > 1:
+            forerunners = state.forerunners(optimizer)
             own = set(map(id, parameters_of(optimizer)))
             weights = {name: weight for name, weight in weights.items() if id(weight) in own}
         step.gradients = _gradients(weights)
         if state.names.unowned:
             step.unowned_gradients = _gradients(state.unowned)
-        step.settings = settings.settings(self._inventory, optimizer)
+        step.settings = settings.settings(self._inventory, optimizer, forerunners)
         step.draws = not generators.digests("torch").items() <= step.rng.items()
         return state
 
@@ -205,8 +211,8 @@ class Training:
         """The optimizer that steps first sets the count, until it is dropped or replaced."""
         leader = self._leader() if self._leader else None
         if leader is not None and leader is not optimizer:
-            shared = set(map(id, parameters_of(leader))) & set(map(id, parameters_of(optimizer)))
-            if not (shared and self._inventory.is_newer(optimizer, than=self._led_at)):
+            is_newer = self._inventory.is_newer(optimizer, than=self._led_at)
+            if not (is_newer and share_parameters(leader, optimizer)):
                 return False
         self._leader, self._led_at = weakref.ref(optimizer), self._inventory.clock
         return True

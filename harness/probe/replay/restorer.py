@@ -126,9 +126,13 @@ class Restorer(Intervention):
                 if tensor.shape == value.shape:
                     tensor.data.copy_(placed_like(value, tensor))
         if "optimizer-state" in parts:
-            for optimizer, entries in zip(state.stateful, self._optimizers(at, kept), strict=False):
+            theirs = self._optimizers(at, kept)
+            for optimizer, entries in zip(state.stateful, theirs, strict=False):
                 own = set(map(id, parameters_of(optimizer)))
                 weights = {name: each for name, each in state.weights.items() if id(each) in own}
+                if len(theirs) != len(state.stateful):
+                    # A restart need not make the optimizer of an earlier phase.
+                    entries = next((e for e in theirs[::-1] if e.keys() == weights.keys()), entries)
                 for weight, entry in _pairs(weights, entries):
                     optimizer.state[weight] = _moved(entry, weight)
         if "grad-scaler" in parts:

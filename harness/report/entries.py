@@ -11,6 +11,7 @@ from .text import printable
 Entry = dict[str, Any]
 
 _WORST_FIRST = ("fail", "inconclusive", "pass")
+_PROPERTIES = ("check", "verdict", "summary", "first_step", "steps_compared", "causes")
 
 
 class Session(NamedTuple):
@@ -59,9 +60,9 @@ def properties(entries: Sequence[Entry]) -> Iterator[tuple[str, str]]:
     worst = min(entries, key=lambda each: _WORST_FIRST.index(each["verdict"]))
     numbered = {f"{number}.": each for number, each in enumerate(entries, 1) if len(entries) > 1}
     for prefix, each in ({"": worst} | numbered).items():
-        for name, value in each.items():
-            if name != "html" and value not in (None, ""):
-                yield prefix + name, str(value)
+        for name in _PROPERTIES:
+            if each[name] not in (None, ""):
+                yield prefix + name, str(each[name])
 
 
 def arranged(

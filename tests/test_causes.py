@@ -1,5 +1,6 @@
 """Faults in other shapes than those of fixtures/faults: each cause that matters, and no other."""
 
+import re
 import textwrap
 
 import pytest
@@ -285,14 +286,6 @@ RESUME = {
         {"computation"},
         13,
     ),
-    "four ranks": (
-        SHARDED | {"ranks": 4},
-        {
-            "setup": "net = None; net = nn.parallel.DistributedDataParallel(model, find_unused_parameters=True)"
-        },
-        {"reduction-order"},
-        13,
-    ),
 }
 
 
@@ -302,6 +295,22 @@ def test_resume(loop, name):
     verdict = harness.check_resume(loop(**parts), crash_at=15)
     assert (causes(verdict), verdict.first_step) == (expected, first_step), verdict
     harness.check_resume(loop(**parts | repair), crash_at=15).require()
+
+
+def test_four_ranks_add_up_in_another_order_after_a_restart(loop):
+    step = STEP + "\nif rank == 0: print('weights', hash(tuple(weights().tolist())), flush=True)"
+    weights = "weights = lambda: nn.utils.parameters_to_vector(model.parameters())\n"
+    parts = SHARDED | {"ranks": 4, "setup": weights, "step": step}
+    verdict = harness.check_resume(loop(**parts), crash_at=15)
+    assert (causes(verdict), verdict.difference.step) == ({"reduction-order"}, 13), verdict
+    # Whether the last bit of a gradient outlives the update depends on the processor.
+    ours, theirs = (re.findall(r"weights (\S+)", run.output)[-12:] for run in verdict.runs)
+    moved = [step for step, a, b in zip(range(13, 25), ours, theirs, strict=True) if a != b]
+    assert verdict.first_step == min(moved, default=None)
+    repair = (
+        "net = None; net = nn.parallel.DistributedDataParallel(model, find_unused_parameters=True)"
+    )
+    harness.check_resume(loop(**parts | {"setup": weights + repair}), crash_at=15).require()
 
 
 def test_an_average_in_a_plain_dictionary_is_seen_in_the_checkpoints(loop):

@@ -158,6 +158,50 @@ def test_what_another_environment_explains(change, environment, dropout, expecte
     assert agreement.steps == (3 if expected == "agrees" else 0)
 
 
+def apart(step, **distances):
+    sketches = dict(step.sketches)
+    for table, distance in distances.items():
+        norm, first, *rest = step.numbers(table)
+        sketches[table] = " ".join(map(str, [norm, first + distance * norm, *rest]))
+    return replace(step, sketches=sketches, loss=step.loss * (1 + distances.get("gradients", 0)))
+
+
+# How far the first step of the Lightning scenario is on an Intel Xeon from that on an AMD EPYC.
+XEON = {"gradients": 2.6e-7, "weights": 1.1e-5, "buffers": 1.1e-8}
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "expected"),
+    [
+        (XEON, {"weights_in": 1.1e-5, "buffers": 1.4e-5}, None),
+        (XEON, {"weights_in": 1.1e-5, "gradients": 1.4e-4}, None),
+        ({"weights": 7e-5}, {"weights_in": 7e-5}, None),
+        (XEON, {"weights_in": 1.1e-5, "buffers": 3e-4}, (2, "buffers")),
+        (XEON, {"weights_in": 1.1e-5, "gradients": 3e-4}, (2, "gradients")),
+        (XEON, {"weights_in": 3e-4}, (2, "weights_in")),
+        (XEON | {"buffers": 1.4e-5}, {}, (1, "buffers")),
+        ({}, {"buffers": 1.4e-5}, (2, "buffers")),
+    ],
+)
+def test_a_step_inherits_the_rounding_of_its_weights_and_no_more(first, second, expected):
+    (baseline,) = Store(SHIPPED, "lightning-quick").baselines
+    limits = {"weights_in": 5.7e-5, "gradients": 1.2e-4, "weights": 7.5e-5, "buffers": 1.3e-5}
+    old, was = replace(baseline.early, tolerances=limits), baseline.environment
+    new = replace(old, steps=[apart(old.steps[0], **first), apart(old.steps[1], **second)])
+    agreement = EarlyComparer(old, new, was, was | OTHER_CPU).compare()
+    found = agreement.difference
+    assert (found and (found.step, found.aspect), agreement.stopped) == (expected, "")
+
+
+def test_a_wide_tolerance_does_not_multiply_from_step_to_step():
+    (baseline,) = Store(SHIPPED, "lightning-quick").baselines
+    limits = dict.fromkeys(baseline.early.tolerances, 0.02)
+    old, was = replace(baseline.early, tolerances=limits), baseline.environment
+    steps = [apart(old.steps[0], weights=0.01), apart(old.steps[1], buffers=0.03)]
+    found = EarlyComparer(old, replace(old, steps=steps), was, was | OTHER_CPU).compare().difference
+    assert (found.step, found.aspect) == (2, "buffers")
+
+
 def test_the_bounds_keep_their_rate_and_find_their_drop():
     random, alarms, found = np.random.default_rng(0), [], []
     for index in range(300):

@@ -12,6 +12,11 @@ from .environment import Facts, may_draw_otherwise, same_platform
 _LARGEST_KINK = 0.1
 # Adam turns the rounding of a gradient near zero into a visible part of a whole update.
 _MAGNIFIED = 1e-3
+# A step passes on the distance of the weights that enter it: to its gradients up to 13-fold in
+# an MLP with Adam. One disturbed run cannot foretell that, as a few elements make up the distance.
+_PASSED_ON = 20
+# So that a wide tolerance, as with 16 bits, does not multiply from step to step.
+_MOST_PASSED_ON = 2e-3
 _TF32_MARGIN = 16
 _TITLES = {
     "weights_in": "the entering weights",
@@ -56,10 +61,10 @@ class EarlyComparer:
             return Agreement(stopped="the training's first steps do not repeat themselves")
         # TF32 comes with the device, and counts as rounding even if only this run has it.
         least = _TF32_MARGIN * self._epsilon if self._epsilon > self._old.epsilon else 0.0
-        limits = {table: max(limit, least) for table, limit in self._old.tolerances.items()}
         agreed: set[int] = set()
         margin, stopped = math.inf, ""
         for old, new in zip(self._old.steps, self._new.steps, strict=False):
+            limits = {table: max(limit, least) for table, limit in self._old.tolerances.items()}
             distances = {table: _distance(old, new, table) for table in JUDGED}
             beyond = next((t for t in JUDGED if not distances[t] <= limits[t]), None)
             found = self._other_setup(old, new) or (
@@ -72,6 +77,7 @@ class EarlyComparer:
                 stopped = found
                 break
             agreed.add(old.number)
+            least = max(least, min(_PASSED_ON * distances["weights"], _MOST_PASSED_ON))
             margin = min([margin, *(limits[t] / d for t, d in distances.items() if d)])
         return Agreement(
             steps=len(agreed), margin=margin if margin < math.inf else None, stopped=stopped

@@ -18,7 +18,7 @@ from harness.baselines import history
 from harness.baselines.bounds import Bounds
 from harness.baselines.cost import Cost
 from harness.baselines.exact import parting
-from harness.baselines.fallback import EarlyComparer
+from harness.baselines.fallback import Agreement, EarlyComparer
 from harness.baselines.metrics import directions
 from harness.baselines.steps import Digests
 from harness.baselines.store import Store
@@ -200,6 +200,11 @@ def test_a_wide_tolerance_does_not_multiply_from_step_to_step():
     steps = [apart(old.steps[0], weights=0.01), apart(old.steps[1], buffers=0.03)]
     found = EarlyComparer(old, replace(old, steps=steps), was, was | OTHER_CPU).compare().difference
     assert (found.step, found.aspect) == (2, "buffers")
+
+
+@pytest.mark.parametrize(("margin", "text"), [(5.14, "5.1x"), (99.7, "100x"), (4912, "4,900x")])
+def test_a_margin_is_written_without_an_exponent(margin, text):
+    assert str(Agreement(steps=3, margin=margin)).endswith(f"with a margin of {text}")
 
 
 def test_the_bounds_keep_their_rate_and_find_their_drop():

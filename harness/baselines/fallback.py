@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from ..verdict import Difference
-from ..wording import counted
+from ..wording import counted, times
 from .early import FLOOR, JUDGED, Early, EarlyStep
 from .environment import Facts, may_draw_otherwise, same_platform
 
@@ -37,7 +37,7 @@ class Agreement:
     stopped: str = ""
 
     def __str__(self) -> str:
-        margin = f", with a margin of {self.margin:.2g}x" if self.margin else ""
+        margin = f", with a margin of {times(self.margin)}" if self.margin else ""
         agreed = f"within rounding over the first {counted(self.steps, 'step')}{margin}"
         if not self.stopped:
             return agreed

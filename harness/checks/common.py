@@ -16,7 +16,7 @@ from ..report.listening import announce, muted
 from ..trace.reader import Trace
 from ..training import Training
 from ..verdict import Cause, Verdict
-from ..wording import counted
+from ..wording import counted, times
 
 P = ParamSpec("P")
 
@@ -99,7 +99,7 @@ def judged(
     agreement = "within rounding" if rounding else "exact"
     if difference is None:
         summary = f"{agreement} over {counted(steps, 'step')}"
-        summary += f", with a margin of {margin:.2g}x" if margin else ""
+        summary += f", with a margin of {times(margin)}" if margin else ""
     elif difference.step > 1:
         summary = (
             f"{agreement} up to step {difference.step - 1}, differs from step {difference.step}"

@@ -1,4 +1,5 @@
 import ipaddress
+import os
 import re
 import shutil
 import subprocess
@@ -56,3 +57,29 @@ def test_ray_and_lightning_try_no_outside_address(tmp_path, monkeypatch):
     assert addresses
     assert [each for each in addresses if not each.is_loopback] == []
     assert "htons(53)" not in calls
+
+
+SLOW_AGENTS = """
+import pathlib, sys, time
+
+if any(word.endswith(("dashboard/agent.py", "agent/main.py")) for word in sys.orig_argv[:3]):
+    with pathlib.Path(__file__).with_name("delayed").open("a") as delayed:
+        delayed.write("agent\\n")
+    time.sleep(32)  # stock Ray gives up on one after 15 seconds, and on a request to it after 30
+"""
+TASK_THAT_NEEDS_AN_AGENT = """
+import os, ray
+from harness.scenarios.local_ray import local_ray
+
+with local_ray(cpus=1):
+    task = ray.remote(runtime_env={"env_vars": {"WORD": "arrived"}})(lambda: os.environ["WORD"])
+    print(ray.get(task.remote()))
+"""
+
+
+def test_ray_starts_although_its_agents_are_slow_to(tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text(SLOW_AGENTS)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    script = [sys.executable, "-c", TASK_THAT_NEEDS_AN_AGENT]
+    assert "arrived" in subprocess.check_output(script, text=True)
+    assert (tmp_path / "delayed").read_text().split() == ["agent", "agent"]

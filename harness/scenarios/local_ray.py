@@ -2,15 +2,18 @@
 
 import os
 import secrets
+import socket
 import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 from unittest import mock
 
 import psutil
 import ray
+from ray import _raylet
 from ray._private import ray_constants
 from ray._private.node import Node
 
@@ -21,6 +24,13 @@ _OBJECT_STORE_BYTES = 100 << 20  # by default Ray reserves 30% of the machine's 
 
 # Each of these would lead a part of Ray to some other cluster.
 _OTHER_CLUSTER = ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS", "RAY_REDIS_ADDRESS")
+
+_DASHBOARD_AGENT_PORTS = (
+    _raylet.METRICS_AGENT_PORT_NAME,
+    _raylet.METRICS_EXPORT_PORT_NAME,
+    _raylet.DASHBOARD_AGENT_LISTEN_PORT_NAME,
+)
+_NOT_IN_USE = -1
 
 # One for the whole process, because Ray caches the first token that it reads.
 _TOKEN = secrets.token_hex()
@@ -49,7 +59,11 @@ def local_ray(*, cpus: int, gpus: int = 0, data_bytes: int = 0) -> Iterator[None
     `cpus` only counts slots for Ray's scheduler, so it may exceed the number of cores.
     `data_bytes` is the size of what the script will put in the object store.
     """
-    with mock.patch.dict(os.environ, LOCAL), _short_temporary_folder() as folder:
+    with (
+        mock.patch.dict(os.environ, LOCAL),
+        _short_temporary_folder() as folder,
+        _no_wait_for_agents(),
+    ):
         for name in _OTHER_CLUSTER:
             os.environ.pop(name, None)
         # Without a token of its own, Ray creates one in the user's home and leaves it there.
@@ -70,6 +84,28 @@ def _short_temporary_folder() -> tempfile.TemporaryDirectory[str]:
     if len(os.fsencode(parent)) > 24 and Path("/tmp").is_dir():
         parent = "/tmp"
     return tempfile.TemporaryDirectory(prefix="ray-", dir=parent)
+
+
+@contextmanager
+def _no_wait_for_agents() -> Iterator[None]:
+    """Tell the raylet its agents' ports, or it aborts unless they report them within 15 seconds.
+
+    That limit has no setting, and each agent must import Ray first, which a busy machine misses.
+    """
+    start_raylet = Node.start_raylet
+    with socket.socket() as reserved:
+        # Bound but not listening: the agent can take the port, and the system hands it to no other.
+        reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        reserved.bind(("", 0))
+
+        def start_with_ports(node: Node, *args: Any, **kwargs: Any) -> None:
+            node._ray_params.runtime_env_agent_port = reserved.getsockname()[1]
+            for name in _DASHBOARD_AGENT_PORTS:
+                _raylet.persist_port(node.get_session_dir_path(), node.node_id, name, _NOT_IN_USE)
+            start_raylet(node, *args, **kwargs)
+
+        with mock.patch.object(Node, "start_raylet", start_with_ports):
+            yield
 
 
 def _start(cpus: int, gpus: int, object_store_bytes: int, folder: str) -> None:

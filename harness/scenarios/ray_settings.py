@@ -21,6 +21,9 @@ _PRIVATE_RAY = {
     "RAY_memory_monitor_refresh_ms": "0",
     # Nor must they starve the workers, which by default give way to everything else.
     "RAY_worker_niceness": "0",
+    # Nor must a process that they slow down as it starts count as lost.
+    "RAY_agent_register_timeout_ms": "300000",
+    "RAY_worker_register_timeout_seconds": "300",
 }
 TRAINING = {
     "OMP_NUM_THREADS": "1",

@@ -184,7 +184,7 @@ XEON = {"gradients": 2.6e-7, "weights": 1.1e-5, "buffers": 1.1e-8}
     ],
 )
 def test_a_step_inherits_the_rounding_of_its_weights_and_no_more(first, second, expected):
-    (baseline,) = Store(SHIPPED, "lightning-quick").baselines
+    baseline = Store(SHIPPED, "lightning-quick").baselines[0]
     limits = {"weights_in": 5.7e-5, "gradients": 1.2e-4, "weights": 7.5e-5, "buffers": 1.3e-5}
     old, was = replace(baseline.early, tolerances=limits), baseline.environment
     new = replace(old, steps=[apart(old.steps[0], **first), apart(old.steps[1], **second)])
@@ -194,7 +194,7 @@ def test_a_step_inherits_the_rounding_of_its_weights_and_no_more(first, second, 
 
 
 def test_a_wide_tolerance_does_not_multiply_from_step_to_step():
-    (baseline,) = Store(SHIPPED, "lightning-quick").baselines
+    baseline = Store(SHIPPED, "lightning-quick").baselines[0]
     limits = dict.fromkeys(baseline.early.tolerances, 0.02)
     old, was = replace(baseline.early, tolerances=limits), baseline.environment
     steps = [apart(old.steps[0], weights=0.01), apart(old.steps[1], buffers=0.03)]

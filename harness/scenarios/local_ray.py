@@ -13,9 +13,14 @@ from unittest import mock
 
 import psutil
 import ray
-from ray import _raylet
 from ray._private import ray_constants
 from ray._private.node import Node
+from ray._raylet import (  # type: ignore[attr-defined]  # Ray's stub leaves these out
+    DASHBOARD_AGENT_LISTEN_PORT_NAME,
+    METRICS_AGENT_PORT_NAME,
+    METRICS_EXPORT_PORT_NAME,
+    persist_port,
+)
 
 from ..probe import ray_hooks
 from .ray_settings import LOCAL, TRAINING
@@ -26,9 +31,9 @@ _OBJECT_STORE_BYTES = 100 << 20  # by default Ray reserves 30% of the machine's 
 _OTHER_CLUSTER = ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS", "RAY_REDIS_ADDRESS")
 
 _DASHBOARD_AGENT_PORTS = (
-    _raylet.METRICS_AGENT_PORT_NAME,
-    _raylet.METRICS_EXPORT_PORT_NAME,
-    _raylet.DASHBOARD_AGENT_LISTEN_PORT_NAME,
+    METRICS_AGENT_PORT_NAME,
+    METRICS_EXPORT_PORT_NAME,
+    DASHBOARD_AGENT_LISTEN_PORT_NAME,
 )
 _NOT_IN_USE = -1
 
@@ -101,7 +106,7 @@ def _no_wait_for_agents() -> Iterator[None]:
         def start_with_ports(node: Node, *args: Any, **kwargs: Any) -> None:
             node._ray_params.runtime_env_agent_port = reserved.getsockname()[1]
             for name in _DASHBOARD_AGENT_PORTS:
-                _raylet.persist_port(node.get_session_dir_path(), node.node_id, name, _NOT_IN_USE)
+                persist_port(node.get_session_dir_path(), node.node_id, name, _NOT_IN_USE)
             start_raylet(node, *args, **kwargs)
 
         with mock.patch.object(Node, "start_raylet", start_with_ports):

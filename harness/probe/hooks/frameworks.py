@@ -2,11 +2,14 @@
 
 import sys
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from ...trace.events import ERROR, METRICS, D, Error, Kind, Metrics
+from ...trace.events import ERROR, Error, Metrics
 from ..runtime import current, life
 from ..runtime.patching import Original
+
+if TYPE_CHECKING:
+    from ..recorder.steps import StepRecorder
 
 
 def run_loop(original: Original, *args: Any, **kwargs: Any) -> Any:
@@ -15,13 +18,13 @@ def run_loop(original: Original, *args: Any, **kwargs: Any) -> Any:
     except Exception as error:
         # The script may swallow it and exit with status 0.
         details: Error = {"error": life.error_text(error)}
-        _event(ERROR, lambda: details)
+        _tell(lambda training: training.event(ERROR, details))
         raise
 
 
 def report(metrics: Any) -> None:
     if metrics and isinstance(metrics, Mapping):
-        _event(METRICS, lambda: _numbers(metrics))
+        _tell(lambda training: training.reported(lambda: _numbers(metrics)))
 
 
 def _numbers(metrics: Mapping[Any, Any]) -> Metrics:
@@ -31,11 +34,11 @@ def _numbers(metrics: Mapping[Any, Any]) -> Metrics:
     return {"values": {name: value for name, value in numbers.items() if value is not None}}
 
 
-def _event(kind: Kind[D], details: Callable[[], D]) -> None:
+def _tell(action: Callable[["StepRecorder"], None]) -> None:
     # Ray's own processes get here too, and must not be made to import torch.
     if current.recording and "torch" in sys.modules:
         from ..recorder.process import observe
         from ..recorder.updates import settle
 
         settle()
-        observe(lambda training: training.event(kind, details()))
+        observe(action)

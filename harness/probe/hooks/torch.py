@@ -117,7 +117,7 @@ def _begin_forward(training: StepRecorder, module: Module, arguments: Any) -> No
     if all(map(has_data, given)) and not torch.jit.is_tracing():  # type: ignore[attr-defined]
         training.forward(module)
         if inputs := [tensor for tensor in given if tensor.grad_fn is None]:
-            training.batches.given_to_model(inputs)
+            training.given(inputs)
 
 
 def has_parameters(module: Module | None) -> bool:
@@ -151,7 +151,7 @@ def _update(original: Original, optimizer: Optimizer, /, *args: Any, **kwargs: A
     is_step = not _depths.update and safely(_is_step, optimizer)
     if is_step:
         closure = kwargs.get("closure", args[0] if args else None)
-        state = observe(StepRecorder.before_update, optimizer, callable(closure))
+        state = observe(_begin_update, optimizer, callable(closure))
         if callable(closure) and "closure" in kwargs:
             kwargs["closure"] = _watched_closure(closure, optimizer)
         elif callable(closure):
@@ -173,7 +173,7 @@ def _update(original: Original, optimizer: Optimizer, /, *args: Any, **kwargs: A
 def _watched_closure(closure: Original, optimizer: Optimizer) -> Original:
     def evaluate(original: Original, *args: Any, **kwargs: Any) -> Any:
         loss = original(*args, **kwargs)
-        observe(StepRecorder.gradients_ready, optimizer)
+        observe(lambda training: training.gradients_ready(optimizer))
         return loss
 
     return wrapped(closure, evaluate)
@@ -190,6 +190,10 @@ def _is_step(optimizer: Optimizer) -> bool:
         if any(frame.f_globals.get("__name__") == _DISTRIBUTED_STATE for frame in callers):
             return False
     return recorders.plain_step()
+
+
+def _begin_update(training: StepRecorder, optimizer: Optimizer, has_closure: bool) -> State | None:
+    return training.before_update(optimizer, has_closure)
 
 
 def _end_update(

@@ -3,7 +3,7 @@
 import threading
 import time
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
 import torch
@@ -17,6 +17,7 @@ from ...trace.events import (
     ITERATOR,
     LOAD,
     LOOP,
+    METRICS,
     SAVE,
     D,
     Event,
@@ -24,6 +25,7 @@ from ...trace.events import (
     Kind,
     Load,
     Loader,
+    Metrics,
     Pass,
     Save,
     SavedFile,
@@ -107,6 +109,12 @@ class StepRecorder:
 
     def forward(self, module: torch.nn.Module) -> None:
         self.enter("forward")
+
+    def given(self, inputs: list[Tensor]) -> None:
+        self.batches.given_to_model(inputs)
+
+    def reported(self, metrics: Callable[[], Metrics]) -> None:
+        self.event(METRICS, metrics())
 
     @property
     def under_way(self) -> Step:

@@ -19,6 +19,8 @@ from .imports import when_imported
 
 #: Each is called at the first step of this process.
 training_listeners: list[Callable[[], None]] = []
+#: Each is called as a process ends that has made steps.
+ending_listeners: list[Callable[[], None]] = []
 #: The threads that have made a step.
 _trainers: list[threading.Thread] = []
 #: The last call of `sys.exit`: its status, and the outermost frame.
@@ -87,6 +89,8 @@ def exits_with(status: int) -> None:
 
 
 def _ends(failure: str) -> None:
+    for listener in ending_listeners if _trainers else ():
+        listener()
     if (failure or _trainers) and not _is_served():
         _note(Exit(failure=failure, has_torch=bool(_torch)))
 

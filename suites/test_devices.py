@@ -6,7 +6,7 @@ import pytest
 
 import harness
 from harness.scenarios.declarations import Compiled, Ignite, Lightning, Linear, Tune
-from harness.scenarios.fixtures import require
+from harness.scenarios.fixtures import require, take_gpus
 
 pytestmark = pytest.mark.gpu
 
@@ -39,8 +39,9 @@ def test_tune(harness_gpu, mnist_settings):
 
 
 @pytest.mark.lightning
-def test_lightning(harness_gpu, mnist_settings):
+def test_lightning(request, harness_gpu, mnist_settings):
     require("lightning", "pytorch_lightning")
+    take_gpus(request, harness_gpu, Lightning.ranks)
     assert_devices_agree(Lightning(device=harness_gpu, **mnist_settings), NO_DROPOUT)
 
 

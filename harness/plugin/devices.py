@@ -4,6 +4,8 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 _COUNT = "import torch; print(torch.cuda.device_count() if torch.cuda.is_available() else 0)"
 
 
@@ -21,6 +23,18 @@ def visible_gpus() -> tuple[list[str], str]:
     return list(ids)[:count], "torch finds no CUDA GPU"
 
 
-def share(gpus: list[str], worker: int, workers: int) -> list[str]:
-    """GPUs of its own where there are enough, and otherwise one that it shares."""
-    return gpus[worker % workers :: workers] or [gpus[worker % len(gpus)]]
+def share(gpus: list[str], worker: int, workers: int, needed: int = 1) -> list[str]:
+    """Its own GPUs, and then as many of the other workers' as it needs besides."""
+    own = gpus[worker % workers :: workers]
+    start = worker % len(gpus)
+    others = [each for each in gpus[start:] + gpus[:start] if each not in own]
+    return own + others[: max(0, needed - len(own))]
+
+
+def show_share(gpus: list[str], patch: pytest.MonkeyPatch, needed: int = 1) -> int:
+    """Let runs see this xdist worker's share, and say how many GPUs that is."""
+    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+    workers = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1"))
+    shown = share(gpus, worker, workers, needed)
+    patch.setenv("CUDA_VISIBLE_DEVICES", ",".join(shown))
+    return len(shown)

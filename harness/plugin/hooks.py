@@ -1,14 +1,13 @@
 """The plugin's entry point: options, markers and fixtures."""
 
 import contextlib
-import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 import pytest
 
 from ..errors import UsageError
-from . import baselines, report, trainings
+from . import baselines, devices, report, trainings
 from .options import SETTINGS, add_options, path_of, read_settings
 
 if TYPE_CHECKING:
@@ -75,10 +74,8 @@ def harness_options(pytestconfig: pytest.Config) -> "Options":
 
 
 @pytest.fixture(scope="session")
-def harness_gpu(harness_options: "Options") -> Iterator[str]:
-    """The device "cuda". Each xdist worker's runs see their own share of the GPUs."""
+def _harness_all_gpus(harness_options: "Options") -> list[str]:
     from ..launch.cluster import active_cluster
-    from . import devices
 
     if cluster := active_cluster():
         # Ray assigns them, and this machine need have none.
@@ -89,11 +86,30 @@ def harness_gpu(harness_options: "Options") -> Iterator[str]:
         pytest.fail(f"--harness-require-gpu is set, but {reason}", pytrace=False)
     if not gpus:
         pytest.skip(f"needs a CUDA GPU: {reason}")
-    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
-    workers = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1"))
+    return gpus
+
+
+@pytest.fixture(scope="session")
+def harness_gpu(_harness_all_gpus: list[str]) -> Iterator[str]:
+    """The device "cuda". Each xdist worker's runs see their own share of the GPUs."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("CUDA_VISIBLE_DEVICES", ",".join(devices.share(gpus, worker, workers)))
+        devices.show_share(_harness_all_gpus, patch)
         yield "cuda"
+
+
+@pytest.fixture
+def harness_gpus(
+    harness_gpu: str, _harness_all_gpus: list[str], monkeypatch: pytest.MonkeyPatch
+) -> Callable[[int], int]:
+    """Call it with the number of GPUs that this test needs. It gives the number that it got."""
+
+    def take(needed: int) -> int:
+        __tracebackhide__ = True
+        if type(needed) is not int or needed < 1:
+            raise UsageError(f"harness_gpus takes a number of GPUs from 1 up, not {needed!r}.")
+        return min(needed, devices.show_share(_harness_all_gpus, monkeypatch, needed))
+
+    return take
 
 
 @pytest.fixture(

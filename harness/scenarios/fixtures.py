@@ -1,12 +1,14 @@
 """The scenarios as parametrized fixtures. Each varies the device, and what else it can."""
 
 import importlib.util
+import warnings
 from typing import Any
 
 import pytest
 
 from ..errors import DataError, UsageError
 from ..plugin.values import Options
+from ..wording import counted
 from . import backends
 from .declarations import Compiled, Ignite, Lightning, Linear, Tune
 
@@ -30,6 +32,13 @@ def require(extra: str, *modules: str) -> None:
             pytest.skip(f"needs {module}: install training-harness with the extra [{extra}]")
 
 
+def take_gpus(request: pytest.FixtureRequest, device: str, ranks: int) -> None:
+    """One for each rank. With fewer the scripts use gloo, and a pass says nothing of NCCL."""
+    if device == "cuda" and (got := request.getfixturevalue("harness_gpus")(ranks)) < ranks:
+        text = f"ran without NCCL: {ranks} ranks shared {counted(got, 'GPU')}, and talked over gloo"
+        warnings.warn(text, pytest.PytestWarning, stacklevel=1)
+
+
 @pytest.fixture(scope="session")
 def mnist_settings(harness_options: Options) -> Settings:
     """The scale and the folder. The data is checked, or downloaded, before any run needs it."""
@@ -49,6 +58,7 @@ def linear_scenario(
     request: pytest.FixtureRequest, harness_device: str, harness_options: Options
 ) -> Linear:
     require("ray", "ray")
+    take_gpus(request, harness_device, request.param)
     return Linear(device=harness_device, scale=harness_options.scale, workers=request.param)
 
 
@@ -61,6 +71,7 @@ def tune_scenario(request: pytest.FixtureRequest, harness_device: str) -> Tune:
 @pytest.fixture(params=[2], ids=["2-ranks"])
 def lightning_scenario(request: pytest.FixtureRequest, harness_device: str) -> Lightning:
     require("lightning", "pytorch_lightning")
+    take_gpus(request, harness_device, request.param)
     return Lightning(device=harness_device, ranks=request.param, **_mnist(request))
 
 

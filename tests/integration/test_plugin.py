@@ -5,7 +5,9 @@ import sys
 
 import pytest
 
+from harness.plugin import devices
 from harness.plugin.devices import share
+from harness.scenarios import fixtures
 from tests.scripts import FIXTURES
 
 
@@ -59,6 +61,34 @@ def test_without_a_gpu_its_tests_skip_or_fail(project):
 def test_workers_get_their_own_gpus_where_there_are_enough(gpus, expected):
     workers = len(expected)
     assert ["".join(share(list(gpus), at, workers)) for at in range(workers)] == expected
+
+
+@pytest.mark.parametrize(("gpus", "seen"), [("45", "5,4"), ("4567", "5,7"), ("4", "4")])
+def test_two_ranks_get_two_gpus_or_are_said_to_lack_nccl(project, monkeypatch, gpus, seen):
+    monkeypatch.setattr(devices, "visible_gpus", lambda: (list(gpus), ""))
+    monkeypatch.setenv("PYTEST_XDIST_WORKER", "gw1")
+    monkeypatch.setenv("PYTEST_XDIST_WORKER_COUNT", "2")
+    monkeypatch.setattr(fixtures, "require", lambda *_: None)
+    project.makepyfile(
+        f"""
+        import os, pytest, harness
+        from harness.scenarios.fixtures import linear_scenario
+
+        def test_ranks(linear_scenario):
+            own = {",".join(share(list(gpus), 1, 2))!r}
+            assert os.environ["CUDA_VISIBLE_DEVICES"] == [own, {seen!r}][linear_scenario.workers - 1]
+
+        @pytest.mark.gpu
+        def test_they_are_given_back(harness_gpus):
+            assert os.environ["CUDA_VISIBLE_DEVICES"] == {",".join(share(list(gpus), 1, 2))!r}
+            assert (harness_gpus(1), harness_gpus(9)) == (1, {len(gpus)})
+            with pytest.raises(harness.UsageError, match="from 1 up, not 0"):
+                harness_gpus(0)
+        """
+    )
+    result = project.runpytest_inprocess("-m", "gpu")
+    result.assert_outcomes(passed=3)
+    assert ("ran without NCCL: 2 ranks shared 1 GPU" in result.stdout.str()) == (len(gpus) == 1)
 
 
 def test_one_declaration_of_a_function_yields_a_suite(project, one_hash_seed):

@@ -31,7 +31,7 @@ def declared():
     """The kinds of evidence that rest on each name."""
     found = {}
     for patch in patches():
-        for part in re.split(r"[.:]", ".".join([patch.target, *patch.reads])):
+        for part in re.split(r"[.:|]", ".".join([patch.target, *patch.reads])):
             # `os._exit` is documented.
             if _PRIVATE.fullmatch(part) and part != "_exit":
                 found.setdefault(part, set()).add(patch.evidence)
@@ -49,5 +49,5 @@ def used(source):
                 words.append(word)
             case ast.ImportFrom(module=str(word)):
                 words.append(word)
-    parts = (part for word in words for part in re.split(r"[.:]", word))
+    parts = (part for word in words for part in re.split(r"[.:|]", word))
     return set(filter(_PRIVATE.fullmatch, parts))

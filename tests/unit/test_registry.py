@@ -3,6 +3,7 @@ import types
 
 import pytest
 
+from harness.probe.hooks import lightning
 from harness.probe.runtime import current, imports, registry
 from harness.probe.runtime.registry import Patch, reading
 from harness.protocol.folder import RunFolder
@@ -106,6 +107,27 @@ def test_a_missing_name_costs_its_evidence_only(unseen, target, reads, missing):
     title = "the metrics that the framework reports"
     assert unseen() == [f"not seen: {title} (the probe cannot find {missing})"]
     assert current.recording
+
+
+def test_the_hooks_on_lightning_find_its_connector_under_the_name_of_1_9(unseen, monkeypatch):
+    class Connector:
+        def on_batch_end(self):
+            self._callback_metrics = {"loss": 0.5}
+
+        def on_epoch_end(self):
+            self._callback_metrics = {"accuracy": 1.0}
+
+        _callback_metrics = ()
+
+    patches, reported = lightning.PATCHES[:2], []
+    module = types.ModuleType(patches[0].target.partition(":")[0])
+    module.LoggerConnector = Connector
+    monkeypatch.setitem(sys.modules, module.__name__, module)
+    monkeypatch.setattr(lightning, "report", reported.append)
+    registry.register(patches)
+    Connector().on_batch_end()
+    Connector().on_epoch_end()
+    assert (reported, unseen()) == ([{"loss": 0.5}, {"accuracy": 1.0}], [])
 
 
 def test_without_steps_nothing_more_is_patched_or_recorded(unseen):

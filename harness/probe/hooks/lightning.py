@@ -23,7 +23,8 @@ def _metrics(connector: Any) -> dict[str, Any]:
 
 
 def _patches(package: str) -> list[Patch]:
-    connector = f"{package}.trainer.connectors.logger_connector.logger_connector:_LoggerConnector"
+    module = f"{package}.trainer.connectors.logger_connector.logger_connector"
+    connector = f"{module}:_LoggerConnector|LoggerConnector"  # the second in Lightning 1.9
     collect, reads = around(_collect_metrics), [f"{connector}._callback_metrics"]
     return [
         Patch(f"{connector}.on_batch_end", Evidence.METRICS, collect, reads),

@@ -25,7 +25,10 @@ Install = Callable[[Any, str], None]
 
 
 class Patch(NamedTuple):
-    """Names are written "module:attribute.attribute". The last may be one of instances."""
+    """Names are written "module:attribute.attribute". The last may be one of instances.
+
+    An earlier one may be "new|old", where releases of the library differ.
+    """
 
     target: str
     #: What is lost without it. None if the probe then takes a slower, public way.
@@ -100,7 +103,8 @@ def _owner(name: str) -> tuple[Any, str]:
     *outer, attribute = path.split(".")
     owner: Any = sys.modules.get(module)
     for part in outer:
-        owner = getattr(owner, part, None)
+        found = [getattr(owner, each) for each in part.split("|") if hasattr(owner, each)]
+        owner = found[0] if found else None
     return owner, attribute
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ..errors import NoVerdict
 from ..masking import masked
+from ..protocol.cluster import JOINED
 from ..protocol.messages import Inherited, Refusal
 from ..trace.events import LOAD, SAVE
 from ..trace.evidence import Evidence
@@ -194,6 +195,8 @@ def _problems(run: Run, complete: bool) -> Iterator[str]:
 
 
 def _why_no_step(run: Run) -> str:
+    if any(each.reason == JOINED for each in run.trace.unseen):
+        return f", since {JOINED}"
     if not (reason := why_finished(run)):
         return (
             f". {_STEP}. The probe comes in through PYTHONPATH, so the command must keep that, and "

@@ -166,6 +166,12 @@ class DriverConnected(NamedTuple):
     """The script has connected to the cluster as a Ray driver."""
 
 
+class RayStarted(NamedTuple):
+    """The run has started a node of Ray, whose workers therefore inherit the probe."""
+
+    session: str
+
+
 Message = (
     Arrival
     | Saved
@@ -187,4 +193,5 @@ Message = (
     | Opened
     | LastStep
     | DriverConnected
+    | RayStarted
 )

@@ -30,7 +30,7 @@ _OBJECT_STORE_BYTES = 100 << 20  # by default Ray reserves 30% of the machine's 
 # Each of these would lead a part of Ray to some other cluster, or to the files of a job on it.
 _OTHER_CLUSTER = (
     *("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS", "RAY_REDIS_ADDRESS"),
-    "RAY_JOB_CONFIG_JSON_ENV_VAR",
+    *cluster.JOB_VARIABLES,
 )
 
 _DASHBOARD_AGENT_PORTS = (
@@ -53,7 +53,11 @@ def scenario_ray(*, cpus: int, gpus: int = 0, data_bytes: int = 0) -> AbstractCo
 
 @contextmanager
 def _given_cluster(cpus: int) -> Iterator[None]:
-    with mock.patch.dict(os.environ, TRAINING), ray.init(runtime_env={"env_vars": TRAINING}):
+    with (
+        # Ray would refuse these variables in a job that sets one of them too.
+        mock.patch.dict(os.environ, TRAINING, RAY_OVERRIDE_JOB_RUNTIME_ENV="1"),
+        ray.init(runtime_env={"env_vars": TRAINING}),
+    ):
         # Ray would wait for ever.
         if (total := ray.cluster_resources().get("CPU", 0)) < cpus:
             sys.exit(f"This needs {cpus} CPUs, and the Ray cluster has {total:g}. Add a node.")

@@ -54,7 +54,7 @@ TITLES = {
     Evidence.METRICS: "the metrics that the framework reports",
     Evidence.ERRORS: "errors that end the framework's loop",
     Evidence.COMPILATION: "which code ran compiled",
-    Evidence.CLUSTER: "the script's workers and folders on other nodes",
+    Evidence.CLUSTER: "the script's workers and folders on a Ray cluster",
     Evidence.PROCESSES: "some processes",
     Evidence.TRAININGS: "a part of the training",
     Evidence.REPLAY: "what a replay would have shown",

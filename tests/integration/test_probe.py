@@ -352,3 +352,20 @@ def test_today_records_what_the_sample_holds():
     for ours, theirs in zip(new.steps(), old.steps(), strict=True):
         assert ours.weights == theirs.weights
         assert ours.batches == theirs.batches
+
+
+def test_what_ray_train_v1_reports_counts_once_in_a_worker_and_in_a_trial(loop):
+    pytest.importorskip("ray")
+    training = loop(
+        top="import types, ray.tune\nfrom ray.train._internal import session",
+        setup="session._session = types.SimpleNamespace(report=lambda *_, **__: None)",
+        # Ray tells a trial from a worker by its rank.
+        after_epoch="session._session.world_rank = [0, None][epoch]\n"
+        'session.report(metrics={"epoch": epoch})',
+        epochs=2,
+    )
+    events = training.run().trace.events("metrics")
+    assert [(each.step, each.details["values"]) for each in events] == [
+        (6, {"epoch": 0}),
+        (12, {"epoch": 1}),
+    ]

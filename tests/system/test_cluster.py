@@ -35,6 +35,7 @@ def own_hook():
 def work(rank, port, wrap):
     import beside, library, packed, torch
     print(os.environ["NODE"], os.environ["OWN"], os.environ["GIVEN"], os.environ["HOOKED"],
+          os.environ["JOB"],
           "/own" in sys.path, open("packed.py").read(), library.__name__, beside.__name__,
           file=open(f"{out}/rank-{rank}", "w"), flush=True)
     torch.distributed.init_process_group("gloo", f"tcp://127.0.0.1:{port}", rank=rank, world_size=2)
@@ -153,7 +154,10 @@ def test_crash_in_a_save_tells_a_rename_from_a_write(cluster):
     ).require()
 
 
-def test_probe_reaches_a_drivers_workers_beside_their_own_environment(cluster):
+def test_probe_reaches_a_drivers_workers_beside_their_own_environment(cluster, monkeypatch):
+    monkeypatch.setenv(
+        "RAY_JOB_CONFIG_JSON_ENV_VAR", '{"runtime_env": {"env_vars": {"JOB": "job"}}}'
+    )
     for name in ("project/packed.py", "library/__init__.py", "source/beside.py"):
         Path(name).parent.mkdir()
         Path(name).write_text("#text")
@@ -169,8 +173,18 @@ def test_probe_reaches_a_drivers_workers_beside_their_own_environment(cluster):
     verdict, directory = checked("ddp")
     assert verdict.require().steps_compared == 5
     assert sorted(path.read_text() for path in directory.iterdir()) == [
-        f"{node} own given yes True #text library beside\n" for node in ("far", "near")
+        f"{node} own given yes job True #text library beside\n" for node in ("far", "near")
     ]
+
+
+def test_a_script_that_joins_the_cluster_by_itself_is_told_how_to_be_seen(cluster, monkeypatch):
+    monkeypatch.setattr("harness.launch.cluster._active", None)
+    monkeypatch.setenv("RAY_ADDRESS", cluster.address)
+    Path("driver.py").write_text("import sys, ray; ray.init(); print('torch' in sys.modules)")
+    verdict = harness.check_audit(harness.Training("python driver.py", cold=True))
+    assert verdict.verdict == "inconclusive"
+    assert "recorded no step, since the script joined a running Ray cluster" in verdict.summary
+    assert verdict.summary.endswith("| False")
 
 
 def test_ray_train_restarts_its_workers_on_both_nodes(cluster):

@@ -15,7 +15,7 @@ class Short(Linear):
     epochs = 1
 
 for cold in (False, True):
-    dataclasses.replace(Short().training, cold=cold).run()
+    assert dataclasses.replace(Short().training, cold=cold).run().trace.unseen == []
 dataclasses.replace(Lightning().training, steps=1).run()
 """
 ISOLATED = [

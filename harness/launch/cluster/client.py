@@ -21,6 +21,7 @@ from multiprocessing.connection import Client, Connection
 from pathlib import Path
 
 from ...errors import UsageError
+from ...protocol.cluster import JOB_VARIABLES
 from ...protocol.folder import RunFolder
 from ...protocol.messages import Point
 from ...trace.manifest import listed_variables
@@ -168,6 +169,7 @@ def _follow(broker: Connection, job: Job, folder: RunFolder, on_wait: OnWait) ->
 def _variables(job: Job) -> dict[str, str]:
     """A node has its own environment. Of ours it gets what decides the code and the numbers."""
     inherited = listed_variables() | {"PYTHONPATH": os.environ.get("PYTHONPATH", "")}
+    inherited |= {name: os.environ[name] for name in JOB_VARIABLES if name in os.environ}
     inherited.pop("CUDA_VISIBLE_DEVICES", None)
     variables = inherited | dict(job.command.variables)
     if "hash-order" in job.plan.pins and variables.get("PYTHONHASHSEED", "random") == "random":

@@ -15,6 +15,14 @@ class UsageError(HarnessError):
     """An argument cannot be used as it was given."""
 
 
+class NothingChosen(UsageError):
+    """A pattern of `only` matches nothing."""
+
+
+class NoSteps(UsageError):
+    """A file is readable text, and no log."""
+
+
 class DataError(HarnessError):
     """A scenario's data set is missing or damaged."""
 

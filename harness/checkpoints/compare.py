@@ -5,7 +5,7 @@ from collections.abc import Container, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from ..errors import NoVerdict, UsageError
+from ..errors import NothingChosen, NoVerdict
 from ..masking import is_secret_name
 from ..tolerance import Tolerance
 from . import names
@@ -83,7 +83,7 @@ def _compare(
     examples = " against ".join(shown(next(iter(side), "nothing")) for side in (a, b))
     for pattern in only:
         if not any(names.matches(name, pattern) for name in (*a, *b)):
-            raise UsageError(f"--only {pattern!r} matches no entry. The first are {examples}.")
+            raise NothingChosen(f"--only {pattern!r} matches no entry. The first are {examples}.")
     pairs = (
         names.paired(a, b)
         or names.nested(a, b, wanted)

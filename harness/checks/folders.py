@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..checkpoints.runs import checkpoints_in, lone_checkpoints, name_in_run
-from ..errors import HarnessError, NoVerdict, UsageError
+from ..errors import HarnessError, NoSteps, NothingChosen, NoVerdict, UsageError
 from ..tolerance import Tolerance
 from ..verdict import SEVERITY, Verdict
 from ..wording import first_of
@@ -64,7 +64,7 @@ def compare_folders(a: Path, b: Path, compare: Comparer, *, is_checkpoint: bool)
     if len(parts) <= 1:
         verdict = next(iter(parts.values()), partial(compare.logs, a, b))()
     else:
-        verdict = _together(parts, bool(compare.only))
+        verdict = _together(parts)
     return replace(verdict, notes=(*verdict.notes, *notes))
 
 
@@ -77,7 +77,7 @@ def _only_run_in(folder: Path) -> Path | None:
     return inside[0] if is_run else None
 
 
-def _together(parts: dict[str, Callable[[], Verdict]], has_only: bool) -> Verdict:
+def _together(parts: dict[str, Callable[[], Verdict]]) -> Verdict:
     verdicts, errors, notes = {}, [], []
     for name, part in parts.items():
         try:
@@ -85,8 +85,9 @@ def _together(parts: dict[str, Callable[[], Verdict]], has_only: bool) -> Verdic
         except HarnessError as error:
             errors.append(error)
             # --only chooses among them, and a text file may be a vocabulary or a marker.
-            is_chosen_away = has_only and isinstance(error, UsageError) and "--only" in str(error)
-            if is_chosen_away or (name.endswith(".txt") and "has no step" in str(error)):
+            if isinstance(error, NothingChosen) or (
+                isinstance(error, NoSteps) and name.endswith(".txt")
+            ):
                 notes.append(f"not compared: {name}")
             else:
                 verdicts[name] = Verdict(check="", verdict="inconclusive", summary=str(error))

@@ -51,7 +51,7 @@ class Axis:
         return f"step {step} (epoch {epochs + self.first_epoch}, step {within + self.first_step})"
 
 
-def _clock(log: Log) -> Series:
+def clock_of(log: Log) -> Series:
     """The training's own series. A time is no such, since a validation logs one too."""
     ranked = {n: (not names.why_set_aside(n, ()), len(each)) for n, each in log.series.items()}
     return log.series[max(ranked, key=ranked.__getitem__)]
@@ -59,7 +59,7 @@ def _clock(log: Log) -> Series:
 
 def follow_the_training(logs: Sequence[Log]) -> None:
     """A validation that logs its own count, of batches or epochs, gets the training's step."""
-    clocks = [_clock(log) for log in logs]
+    clocks = [clock_of(log) for log in logs]
     strays = {
         name
         for log, clock in zip(logs, clocks, strict=True)
@@ -87,7 +87,7 @@ def _counts_otherwise(series: Series, clock: Series) -> bool:
 
 def add_openings(logs: Sequence[Log]) -> None:
     """Results from before the first step are compared if both runs begin at the same one."""
-    clocks = [_clock(log) for log in logs]
+    clocks = [clock_of(log) for log in logs]
     is_common = len(logs) > 1 and len({(c.steps[0], c.epochs[0]) for c in clocks}) == 1
     for log, clock in zip(logs, clocks, strict=True):
         for name, each in log.opening.items():

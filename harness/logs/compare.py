@@ -1,16 +1,21 @@
 """Compares two logs, or one log's repeated steps, series by series."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from ..errors import NoVerdict
 from ..tolerance import Tolerance
-from . import align, names, precision
+from . import align, drawings, names, precision
 from .comparison import Comparison, Pair
 from .log import BLANK, CONSOLE, TEXT
 from .selection import Selection, select
 from .sides import Sides
+
+
+class NothingInCommon(NoVerdict):
+    pass
 
 
 def compare(
@@ -21,6 +26,7 @@ def compare(
     axis = align.number_through(logs)
     align.add_openings(logs)
     align.split_habitual_doubles(sides)
+    drawings.pair_up(logs, [align.clock_of(log) for log in logs])
     selection = select(logs, only, ignore)
     common = [name for name in selection.chosen if all(name in log.series for log in logs)]
     pairs = [pair for name in common if len((pair := _pair(name, sides, tolerance)).steps)]
@@ -30,7 +36,7 @@ def compare(
         only or pair.differing or names.is_evidence(pair.name)
         for pair in certain or pairs[: len(only)]
     ):
-        raise NoVerdict(_why_nothing(sides, common, selection))
+        raise NothingInCommon(_why_nothing(sides, common, selection))
     comparison = Comparison(
         sides=sides,
         pairs=pairs,
@@ -46,7 +52,26 @@ def compare(
         _refuse_lost_measures(comparison)
         _refuse_unpaired_results(comparison)
         _refuse_a_stray_number(comparison)
+        return (None if only else _differing_outside(sides, tolerance, ignore)) or comparison
     return comparison
+
+
+def _differing_outside(
+    sides: Sides, tolerance: Tolerance, ignore: Sequence[str]
+) -> Comparison | None:
+    """Lines outside a table that print no step have a count of their own."""
+    logs = [
+        replace(log.outside, label=log.label, cut=log.cut, notes=log.notes)
+        for log in sides.logs
+        if log.outside
+    ]
+    if len(logs) < len(sides.logs):
+        return None
+    try:
+        comparison = compare(type(sides)(*logs), tolerance, (), ignore)
+    except NothingInCommon:
+        return None
+    return comparison if comparison.differing else None
 
 
 def _pair(name: str, sides: Sides, tolerance: Tolerance) -> Pair:

@@ -86,6 +86,7 @@ def as_one_log(folder: Path, parts: dict[Path, Log]) -> Log:
     return replace(
         last,
         series=joined(series),
+        opening=next(iter(parts.values())).opening,
         has_lines=False,
         unread={name: why for part in parts.values() for name, why in part.unread.items()},
         notes=[

@@ -93,6 +93,10 @@ class Log:
     places: Places | None = None
     #: The results that it has before its first step, as of a first evaluation. All are at step 0.
     opening: dict[str, Series] = field(default_factory=dict)
+    #: The values in its progress bars by the bars' own counts, if other lines give the steps.
+    drawn: dict[str, Series] = field(default_factory=dict)
+    #: The lines outside its table or records, if only their order places them.
+    outside: "Log | None" = None
     #: The step from which a restart has declared all earlier values void.
     purges_from: int | None = None
     notes: list[str] = field(default_factory=list)

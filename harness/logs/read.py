@@ -6,8 +6,9 @@ import os
 import re
 from dataclasses import replace
 from pathlib import Path
+from typing import NoReturn
 
-from ..errors import UsageError
+from ..errors import NoSteps, UsageError
 from . import files, folders, names
 from .formats import console, events, patterns, records, table
 from .formats.text import displayed_lines, is_remark
@@ -49,7 +50,7 @@ def read_log(path: Path, label: str, pattern: re.Pattern[str] | None = None) -> 
             data = files.content(current)
             # A writer that was killed at once leaves an empty file beside the others.
             if data or current == path:
-                parts[current] = _parse(data, pattern)
+                parts[current] = _parse(data, pattern) or _refuse(current)
     except Unreadable as problem:
         raise UsageError(f"{current} {problem}") from None
     except FileNotFoundError:
@@ -61,17 +62,19 @@ def read_log(path: Path, label: str, pattern: re.Pattern[str] | None = None) -> 
     return replace(parts.get(path) or folders.as_one_log(path, parts), label=label)
 
 
-def _parse(data: bytes, pattern: re.Pattern[str] | None) -> Log:
+def _refuse(path: Path) -> NoReturn:
+    raise NoSteps(
+        f"{path} has no step with a value. In a table or in JSON, name the column or key that "
+        "counts the steps 'step'. Lines unlike 'step 10: loss 2.31' need --pattern."
+    )
+
+
+def _parse(data: bytes, pattern: re.Pattern[str] | None) -> Log | None:
     if log := events.read(data):
         return log
     data = files.as_utf8(data)
     log = patterns.read(data.decode(), pattern) if pattern else _parse_text(data)
-    if log is None:
-        raise Unreadable(
-            "has no step with a value. In a table or in JSON, name the column or key that counts "
-            "the steps 'step'. Lines unlike 'step 10: loss 2.31' need --pattern."
-        )
-    if log.has_lines and not data.endswith(b"\n"):
+    if log and log.has_lines and not data.endswith(b"\n"):
         digits = _LAST_NUMBER.search(data[-60:].decode(errors=files.UNDECODABLE))
         _allow_for_cut(log, Cut(data.count(b"\n") + 1, digits[1] if digits else ""))
     return log
@@ -89,11 +92,12 @@ def _parse_text(data: bytes) -> Log | None:
         whole.notes.append(f"read as console text, though a part of it looks like {log.format}")
         return whole
     if printed:
-        left = names.listed([*printed.series])
+        log.notes.append(
+            f"the lines outside its {log.format} have {names.listed([*printed.series])}"
+        )
         if printed.places:
-            log.notes.append(f"left out the lines outside its {log.format}, with {left}")
+            log.outside = printed
         else:
-            log.notes.append(f"the lines outside its {log.format} have {left}")
             own = {f"printed {name}": each for name, each in optional(printed.series).items()}
             log.series = names.table_of([*log.series.items(), *own.items()])
     return log

@@ -4,7 +4,7 @@ import fnmatch
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..errors import UsageError
+from ..errors import NothingChosen
 from . import names
 from .log import Log
 
@@ -22,7 +22,7 @@ def select(logs: Sequence[Log], only: Sequence[str], ignore: Sequence[str]) -> S
     unread = {name: why for log in logs for name, why in log.unread.items() if name not in known}
     for pattern in only:
         if not any(_matches(name, [pattern]) for name in known):
-            raise UsageError(
+            raise NothingChosen(
                 f"--only {pattern!r} matches no series. There are: {names.listed([*known], 12)}."
             )
     chosen, set_aside = [], {}

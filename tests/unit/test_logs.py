@@ -283,7 +283,11 @@ def test_printed_lines_in_a_table_are_named(compare):
     assert compare(*printed).first_step == 60
     stepless = "".join(f"{{'loss': 1.5, 'epoch': 0.{each}}}\n" for each in (1, 2, 3))
     notes = compare(rows(), table(rows()) + stepless).notes
-    assert "b: left out the lines outside its CSV, with epoch, loss" in notes
+    assert "b: the lines outside its CSV have epoch, loss" in notes
+    other = stepless.replace("1.5, 'epoch': 0.2", "1.25, 'epoch': 0.2")
+    verdict = compare(table(rows()) + stepless, table(rows()) + other)
+    assert verdict.verdict == "fail"
+    assert "logged line 2 (epoch 0.2)" in verdict.summary
 
 
 @pytest.mark.parametrize(

@@ -25,6 +25,8 @@ STEP_LINES = [
     BAR + "\r{{'loss': $, 'learning_rate': $, 'epoch': {fraction}}}",
     "[ Train | {step:03}/{total:03} ] loss = $, acc = $",
     "loss $ acc $",
+    BAR[:-1] + ", loss=$]\nstep {step}: acc $",
+    BAR[:-1] + ", kl=$]\r{{'loss': $, 'epoch': {fraction}}}",
 ]
 BETWEEN_STEPS = ["lr: [$]", "ema_decay $", "grad_norm = $", "took ~.31 seconds"]
 AFTER_EPOCHS = [
@@ -85,6 +87,12 @@ def table(rng):
     return "".join(",".join(row) + "\n" for row in cells)
 
 
+def json_lines_among_dicts(rng):
+    lines = json_lines(rng).splitlines(keepends=True)
+    dicts = (f"{{'reward': $, 'epoch': {at / 100}}}\n" * (at % 3 == 1) for at in range(len(lines)))
+    return "".join(map("".join, zip(lines, dicts, strict=True)))
+
+
 def filled(template, values, clock):
     numbers = iter(values)
     text = re.sub(r"\$", lambda _: f"{next(numbers):.4f}", template)
@@ -97,7 +105,12 @@ EARLY_LINES = [116, 129, 252, 254, 390]
 
 @pytest.mark.parametrize(
     ("shape", "seeds"),
-    [(console, [*range(35), *EARLY_LINES]), (json_lines, range(8)), (table, range(8))],
+    [
+        (console, [*range(35), *EARLY_LINES]),
+        (json_lines, range(8)),
+        (table, range(8)),
+        (json_lines_among_dicts, range(4)),
+    ],
 )
 def test_no_changed_value_passes(tmp_path, shape, seeds):
     for seed in seeds:

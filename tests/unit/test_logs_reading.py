@@ -451,3 +451,8 @@ def test_a_table_of_many_blocks_keeps_its_order_and_its_lines(tmp_path):
     assert (series.values == series.steps / 8).all()
     with pytest.raises(harness.UsageError, match="'oops' for 'x' in line 200002"):
         read_log(save(tmp_path / "log", f"step,x\n{body}200000,oops\n"), "")
+
+
+def test_json_on_one_line_that_is_cut_off_is_called_so(read):
+    with pytest.raises(harness.UsageError, match="Is it cut off"):
+        read('{"log_history": [{"step": 1, "loss": 2.5}, {"step": 2, "lo')

@@ -1,14 +1,12 @@
 """tqdm's progress bars, which are drawn many times for a step, or not at all."""
 
 import functools
-import itertools
 import re
+from array import array
 from typing import NamedTuple
 
-import numpy as np
-
 from .. import names
-from ..log import Collector, Ints, Series
+from ..log import Collector, Series
 from . import phrases
 
 _METER = re.compile(
@@ -53,21 +51,22 @@ class _Drawing(NamedTuple):
     step: float
     line: int
     values: list[tuple[str, float]]
-    #: For a bar at its end, the latest step that a line has printed.
-    printed: float | None
 
 
 class Drawings:
-    """Keeps one drawing for each step."""
+    """Keeps the last drawing for each count."""
 
     def __init__(self) -> None:
-        self._drawings: list[_Drawing] = []
+        self.lines = array("q")
+        self._kept = Collector()
+        self._before: _Drawing | None = None
+        self._latest: _Drawing | None = None
         self._opening: int | None = None
         self._values_lead = False
 
-    def add(self, bar: Bar, epoch: float, line: int, printed: float | None) -> None:
+    def add(self, bar: Bar, epoch: float, line: int) -> None:
         phrase = bar.phrase
-        if not self._drawings:
+        if not self.lines:
             if phrase.values:
                 # The loop sets a step's values first, and the bar counts the step after that.
                 self._values_lead = phrase.step is None and bar.done == self._opening
@@ -76,33 +75,23 @@ class Drawings:
         # A bar that is reset for the next epoch still shows the last one's values.
         if phrase.values and (bar.done or self._values_lead or phrase.step is not None):
             step = bar.done if phrase.step is None else phrase.step
-            printed = printed if bar.done == bar.total else None
-            self._drawings.append(_Drawing(epoch, step, line, phrase.values, printed))
+            if (latest := self._latest) and (latest.step != step or latest.epoch != epoch):
+                self._keep(latest)
+            self._latest = _Drawing(epoch, step, line, phrase.values)
+            self.lines.append(line)
 
-    @property
-    def lines(self) -> Ints:
-        return np.fromiter((each.line for each in self._drawings), np.int64)
-
-    def last_series(self) -> dict[str, Series]:
-        """Of each bar's last drawing, at the printed step before it."""
-        collector = Collector()
-        for _, same in itertools.groupby(self._drawings, lambda e: (e.epoch, e.step, e.printed)):
-            *_, last = same
-            for name, value in last.values if last.printed is not None else ():
-                collector.add(f"{name} in 'bar'", last.printed or 0, value, last.line, last.epoch)
-        return collector.series(is_optional=True)
+    def _keep(self, drawing: _Drawing) -> None:
+        epoch, step, line, values = drawing
+        if self._values_lead:
+            before, self._before = self._before, drawing
+            values = (
+                before.values if before and before.epoch == epoch and before.step < step else []
+            )
+        for name, value in values:
+            self._kept.add(name, step, value, line, epoch)
 
     def series(self) -> dict[str, Series]:
-        collector = Collector()
-        by_step = itertools.groupby(self._drawings, key=lambda each: (each.epoch, each.step))
-        kept = [list(drawings)[-1] for _, drawings in by_step]
-        if self._values_lead:
-            kept = [
-                drawing._replace(values=before.values)
-                for before, drawing in itertools.pairwise(kept)
-                if before.epoch == drawing.epoch and before.step < drawing.step
-            ]
-        for drawing in kept:
-            for name, value in drawing.values:
-                collector.add(name, drawing.step, value, drawing.line, drawing.epoch)
-        return collector.series(sampled=True)
+        """Once all are added."""
+        if self._latest:
+            self._keep(self._latest)
+        return self._kept.series(sampled=True)

@@ -8,6 +8,8 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator
 
+import numpy as np
+
 from .. import names
 from ..log import CONSOLE, NO_EPOCH, Collector, Log, merged, optional, with_epoch_series
 from . import bars, layouts, loose, phrases
@@ -83,7 +85,7 @@ class _Reader:
     def take_bar(self, bar: bars.Bar, line: int) -> None:
         if bar.phrase.epoch is not None:
             self.epoch = bar.phrase.epoch
-        self.drawings.add(bar, self.epoch, line, self.step)
+        self.drawings.add(bar, self.epoch, line)
         self.counts.add(bar, line)
 
     def finish(self) -> Log:
@@ -91,14 +93,12 @@ class _Reader:
         placed = loose.place(self.rows.rows(), self.stepped, self.counts, log)
         drawn = self.drawings.series()
         if placed.by_printed_steps or log.places:
-            # The bar counts otherwise, but its last drawing follows a step.
-            log.unread |= dict.fromkeys(drawn, "only in a progress bar")
-            drawn = {} if log.places else self.drawings.last_series()
+            log.drawn, drawn = drawn, {}
         elif drawn:
             log.notes.append(_COUNTED_BY_BAR)
         if not placed.by_printed_steps:
             printed = optional(printed)
-            lines = self.drawings.lines
+            lines = np.frombuffer(self.drawings.lines, np.int64)
             log.epoch_length = self.counts.total_of(lines if len(lines) else placed.lines)
         own = merged(printed, placed.by_step)
         renamed = [f"printed {name}" if name in drawn else name for name in own]

@@ -37,7 +37,10 @@ def read(data: bytes) -> Log | None:
             return _collect(enumerate(listed, 1), log)
         if 2 * sum(bool(_OPENS_RECORD.match(line)) for line in head) >= len(head) > 0:
             log = Log(format="JSON Lines", series={})
-            return _collect(_lines(_as_json(data), log), log)
+            found = _collect(_lines(_as_json(data), log), log)
+            if found is None and log.cut and len(head) == 1:
+                raise Unreadable("is not valid JSON at line 1. Is it cut off?")
+            return found
     except RecursionError:
         raise Unreadable("is JSON that is nested too deeply for a log.") from None
     return None
@@ -54,7 +57,8 @@ def _as_json(data: bytes) -> str:
 def _lines(text: str, log: Log) -> Iterator[tuple[int, Any]]:
     last = text.count("\n", 0, len(text.rstrip())) + 1
     for number, line in numbered_lines(text):
-        if not line.lstrip().startswith("{"):
+        # Python prints the keys of a dictionary in single quotes.
+        if not line.lstrip().startswith("{") or line.lstrip().startswith("{'"):
             log.other_lines += [number] if line else []
             continue
         try:

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..errors import NoVerdict
 from . import names, places
-from .log import EVENTS, MAX_STEP, NO_EPOCH, Ints, Log, Series
+from .log import EVENTS, MAX_STEP, NO_EPOCH, Floats, Ints, Log, Series
 from .sides import Sides
 
 #: Each becomes a series of its own.
@@ -38,13 +38,13 @@ class Axis:
     epoch_length: int = 0
     first_epoch: int = 1
     first_step: int = 1
-    #: Where the logs have no steps, and their lines were counted: each one's epoch, if known.
-    labels: dict[int, str] | None = None
+    #: Where the logs have no steps, and their lines were counted: each one's epoch, or 0.
+    epochs: Floats | None = None
 
     def describe(self, step: int) -> str:
-        if self.labels is not None:
-            epoch = self.labels.get(step)
-            return f"logged line {step}" + (f" ({epoch})" if epoch else "")
+        if self.epochs is not None:
+            epoch = self.epochs[step - 1] if 0 < step <= len(self.epochs) else 0
+            return f"logged line {step}" + (f" (epoch {epoch:g})" if epoch else "")
         if not self.epoch_length:
             return f"step {step}"
         epochs, within = divmod(step - self.first_step, self.epoch_length)
@@ -100,8 +100,8 @@ def add_openings(logs: Sequence[Log]) -> None:
 
 
 def number_through(logs: Sequence[Log]) -> Axis:
-    if (labels := places.number_lines(logs)) is not None:
-        return Axis(labels=labels)
+    if (epochs := places.number_lines(logs)) is not None:
+        return Axis(epochs=epochs)
     follow_the_training(logs)
     stepped = [each for log in logs for each in log.series.values() if not each.by_epoch]
     if not any(_counts_within_epochs(each) for each in stepped if not each.is_optional):

@@ -119,7 +119,7 @@ def notes(comparison: Comparison) -> list[str]:
         )
     if idle := comparison.selection.idle:
         found.append(f"--ignore matches no series: {listed(idle)}")
-    if comparison.axis.labels is not None:
+    if comparison.axis.epochs is not None:
         found.append("the logs have no steps, so their lines were aligned by order, and counted")
     if length := comparison.axis.epoch_length:
         found.append(f"steps start anew in each epoch, and were numbered through at {length} each")

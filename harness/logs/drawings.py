@@ -92,7 +92,7 @@ def _fits(first: Series, second: Series) -> Iterator[tuple[Series, Series]]:
     """A resumed bar may count from 0. Then the laps end together, or the values show the shift."""
     _, ours, theirs = np.intersect1d(first.values, second.values, return_indices=True)
     shifts = np.sort(first.steps[ours] - second.steps[theirs])
-    usual = shifts[len(shifts) // 2 :][:1] if len(shifts) > 1 else []
+    usual = [shifts[len(shifts) // 2]] if len(shifts) > 1 else []
     for shift in dict.fromkeys([0, first.steps[-1] - second.steps[-1], *usual]):
         _, ours, theirs = np.intersect1d(first.steps, second.steps + shift, return_indices=True)
         yield first[ours], second[theirs]

@@ -5,7 +5,6 @@ that resumes may begin within a group, so its first lines are looked for among t
 """
 
 import itertools
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -14,18 +13,16 @@ import numpy as np
 from ..errors import NoVerdict
 from .log import Floats, Ints, Log, Places
 
-#: An epoch, and a place among the lines that have it.
-_Key = tuple[float, int]
 # A run is looked for by so many of its first lines, since the very first may differ.
 _SOUGHT = 8
 
 
-def number_lines(logs: Sequence[Log]) -> dict[int, str] | None:
-    """Rewrite the steps of the placed series. If they are no real steps, say what each means."""
+def number_lines(logs: Sequence[Log]) -> Floats | None:
+    """Rewrite the steps of the placed series. If they are no real steps, give each one's epoch."""
     placed = [log.places for log in logs if log.places]
     if not placed:
         return None
-    labels = None
+    epochs = None
     if all(map(_is_counted_by_bar, placed)):
         steps = [each.counts for each in placed]
     elif len(placed) < len(logs):
@@ -35,12 +32,12 @@ def number_lines(logs: Sequence[Log]) -> dict[int, str] | None:
             "Log the step too; from Hugging Face's Trainer, give trainer_state.json"
         )
     else:
-        steps, labels = _by_order(placed)
+        steps, epochs = _by_order(placed)
     for log, numbers in zip((log for log in logs if log.places), steps, strict=True):
         for name, each in log.series.items():
             if each.is_placed:
                 log.series[name] = replace(each, steps=numbers[each.steps])
-    return labels
+    return epochs
 
 
 def _is_counted_by_bar(places: Places) -> bool:
@@ -49,37 +46,45 @@ def _is_counted_by_bar(places: Places) -> bool:
     return bool(places.counts.all() and np.all((counts > 0) == (epochs >= 0)))
 
 
-def _by_order(placed: Sequence[Places]) -> tuple[list[Ints], dict[int, str] | None]:
+def _by_order(placed: Sequence[Places]) -> tuple[list[Ints], Floats | None]:
+    sides = list(zip(placed, _turns(placed), strict=True))
+    groups = np.unique(np.concatenate([places.epochs for places in placed]))
+    width = 1 + max(turns.max() for _, turns in sides)
+    keys = [np.searchsorted(groups, places.epochs) * width + turns for places, turns in sides]
+    known = np.union1d(keys[0], keys[-1])
+    epochs = groups[known // width]
+    steps = _steps_by_total(max(each.total for each in placed), epochs)
+    numbers = np.arange(1, len(known) + 1) if steps is None else steps
+    return [numbers[np.searchsorted(known, own)] for own in keys], epochs if steps is None else None
+
+
+def _turns(placed: Sequence[Places]) -> list[Ints]:
+    """Each line's place in its group."""
     runs = [(side, rows) for side, each in enumerate(placed) for rows in _runs(each.epochs)]
-    known: dict[float, list[int]] = defaultdict(list)
-    keys: list[list[_Key]] = [[(0.0, 0)] * len(each.epochs) for each in placed]
+    known: dict[float, list[int]] = {placed[side].epochs[rows.start]: [] for side, rows in runs}
+    openings = np.array([*known])
+    turns = [np.zeros(len(each.epochs), np.int64) for each in placed]
     # The run that begins first lays the groups out, and the others are fitted in.
-    for side, rows in sorted(runs, key=lambda run: _start(placed[run[0]], run[1])):
-        places = placed[side]
-        groups = itertools.groupby(rows, places.epochs.__getitem__)
-        for number, (epoch, group) in enumerate(groups):
-            own = list(group)
-            marks = places.marks[own].tolist()
-            first = 0 if number else _offset(marks, known[epoch])
+    for side, rows in sorted(runs, key=lambda run: _start(placed[run[0]].epochs[run[1]])):
+        epochs, own = placed[side].epochs[rows], turns[side][rows]
+        own[:] = np.arange(len(epochs)) - np.searchsorted(epochs, epochs)
+        for epoch in np.intersect1d(epochs, openings):
+            group = slice(np.searchsorted(epochs, epoch), np.searchsorted(epochs, epoch, "right"))
+            marks = placed[side].marks[rows][group].tolist()
+            first = 0 if group.start else _offset(marks, known[epoch])
             known[epoch] += marks[len(known[epoch]) - first :]
-            for turn, row in enumerate(own, first):
-                keys[side][row] = epoch, turn
-    ranks = {key: rank for rank, key in enumerate(sorted({k for own in keys for k in own}), 1)}
-    if numbers := _steps_by_total(placed, list(ranks)):
-        return [np.array([numbers[ranks[key] - 1] for key in own]) for own in keys], None
-    labels = {rank: f"epoch {epoch:g}" if epoch else "" for (epoch, _), rank in ranks.items()}
-    return [np.array([ranks[key] for key in own]) for own in keys], labels
+            own[group] += first
+    return turns
 
 
-def _runs(epochs: Floats) -> list[range]:
+def _runs(epochs: Floats) -> list[slice]:
     """A restart that appends goes back to an earlier epoch."""
     falls = (np.flatnonzero(np.diff(epochs) < 0) + 1).tolist()
-    return list(itertools.starmap(range, itertools.pairwise([0, *falls, len(epochs)])))
+    return list(itertools.starmap(slice, itertools.pairwise([0, *falls, len(epochs)])))
 
 
-def _start(places: Places, rows: range) -> tuple[float, int]:
-    epoch = places.epochs[rows[0]]
-    return epoch, -int(np.sum(places.epochs[rows] == epoch))
+def _start(epochs: Floats) -> tuple[float, int]:
+    return epochs[0], -int(np.sum(epochs == epochs[0]))
 
 
 def _offset(marks: list[int], known: list[int]) -> int:
@@ -93,16 +98,14 @@ def _offset(marks: list[int], known: list[int]) -> int:
     )
 
 
-def _steps_by_total(placed: Sequence[Places], keys: list[_Key]) -> list[int] | None:
+def _steps_by_total(total: int, epochs: Floats) -> Ints | None:
     """A bar that has ended gives the number of steps, over which the lines are spread evenly."""
-    total, first, last = max(each.total for each in placed), keys[0][0], keys[-1][0]
+    first, last = epochs[[0, -1]]
     if not total or last <= first:
         return None
     per_epoch = total / np.ceil(last - 0.02)
-    interval = round(per_epoch * (last - first) / (len(keys) - 1))
+    interval = round(per_epoch * (last - first) / (len(epochs) - 1))
     start = round(first * per_epoch / max(interval, 1)) or 1
-    steps = [(start + at) * interval for at in range(len(keys))]
-    fits = all(
-        abs(step / per_epoch - key[0]) <= 0.011 for step, key in zip(steps, keys, strict=True)
-    )
+    steps = (start + np.arange(len(epochs))) * interval
+    fits = np.all(abs(steps / per_epoch - epochs) <= 0.011)
     return steps if interval and fits and total - steps[-1] < interval else None

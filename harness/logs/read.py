@@ -47,10 +47,9 @@ def read_log(path: Path, label: str, pattern: re.Pattern[str] | None = None) -> 
     current = path
     try:
         for current in folders.logs_in(path):
-            data = files.content(current)
             # A writer that was killed at once leaves an empty file beside the others.
-            if data or current == path:
-                parts[current] = _parse(data, pattern) or _refuse(current)
+            if current == path or current.stat().st_size:
+                parts[current] = _parse(files.content(current), pattern) or _refuse(current)
     except Unreadable as problem:
         raise UsageError(f"{current} {problem}") from None
     except FileNotFoundError:
@@ -73,19 +72,31 @@ def _parse(data: bytes, pattern: re.Pattern[str] | None) -> Log | None:
     if log := events.read(data):
         return log
     data = files.as_utf8(data)
-    log = patterns.read(data.decode(), pattern) if pattern else _parse_text(data)
-    if log and log.has_lines and not data.endswith(b"\n"):
-        digits = _LAST_NUMBER.search(data[-60:].decode(errors=files.UNDECODABLE))
-        _allow_for_cut(log, Cut(data.count(b"\n") + 1, digits[1] if digits else ""))
+    cut = _cut_in(data)
+    log = patterns.read(data.decode(), pattern) if pattern else _parse_structured(data)
+    if not (log or pattern):
+        # Either may be hundreds of megabytes, so no name here keeps the bytes or the text.
+        texts = [data.decode()]
+        del data
+        log = console.read(texts.pop())
+    if log and log.has_lines and cut:
+        _allow_for_cut(log, cut)
     return log
 
 
-def _parse_text(data: bytes) -> Log | None:
+def _cut_in(data: bytes) -> Cut | None:
+    if data.endswith(b"\n"):
+        return None
+    digits = _LAST_NUMBER.search(data[-60:].decode(errors=files.UNDECODABLE))
+    return Cut(data.count(b"\n") + 1, digits[1] if digits else "")
+
+
+def _parse_structured(data: bytes) -> Log | None:
     """A console's output may have a table or JSON in it. The part with more steps is the log."""
     # A heading over a progress bar looks like a table's.
     log = records.read(data) or (None if _BAR.search(data, 0, 1 << 16) else table.read(data))
     if log is None:
-        return console.read(data.decode())
+        return None
     printed = _printed_in(data, set(log.other_lines))
     if printed and _count_steps(printed) >= _count_steps(log):
         whole = console.read(data.decode()) or printed

@@ -100,7 +100,7 @@ def filled(template, values, clock):
 
 
 # These have lines of the training before the first one that prints a step.
-EARLY_LINES = [116, 129, 252, 254, 390]
+EARLY_LINES = [40, 44, 50, 61, 65]
 
 
 @pytest.mark.parametrize(

@@ -151,17 +151,21 @@ def _collect(rows: Rows, steps: Floats, counter: str | None, found: Placed, log:
         found.by_step = merged(found.by_step, series(chosen & has_step, **traits))
         found.by_epoch = merged(found.by_epoch, series(chosen & by_epoch, **traits))
 
-    # What comes before the first step is settings, unless it has results or comes again later.
-    is_early = ~has_step & ~by_epoch
-    titles = Counter[str]()
-    for shape, count in rows.shapes_of(has_step | in_epoch).items():
-        titles[shape.title] += count
-    is_result &= rows.where(lambda shape: len(shape.names) <= _MOST_RESULTS)
-    recurs = rows.where(lambda shape: titles[shape.title] >= _TELLING_LINES)
+    results, recurring = _opening(rows, ~has_step & ~by_epoch, has_step | in_epoch)
     log.opening = merged(
-        series(is_early & is_result, is_named=True, is_optional=True),
-        series(is_early & ~is_result & recurs, is_named=False, is_optional=True),
+        series(results, is_named=True, is_optional=True),
+        series(recurring, is_named=False, is_optional=True),
     )
+
+
+def _opening(rows: Rows, is_early: Mask, is_later: Mask) -> tuple[Mask, Mask]:
+    """What comes before the first step is settings, unless it has results or comes again later."""
+    titles = Counter[str]()
+    for shape, count in rows.shapes_of(is_later).items():
+        titles[shape.title] += count
+    is_result = rows.where(lambda shape: shape.has_result and len(shape.names) <= _MOST_RESULTS)
+    recurs = rows.where(lambda shape: titles[shape.title] >= _TELLING_LINES)
+    return is_early & is_result, is_early & ~is_result & recurs
 
 
 def _names(shape: Shape, is_named: bool) -> list[str]:

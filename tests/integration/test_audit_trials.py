@@ -39,7 +39,8 @@ TRAININGS = {
     | net(forward="torch.distributed.all_reduce(s := x.mean())\nreturn self.head(self.body(x) + s)")
     | {"ranks": 2},
     "a scripted loss and model": {
-        "setup": "net, criterion = torch.jit.script(model), torch.jit.script(nn.CrossEntropyLoss())",
+        # torch 2.16 has it under this private name only.
+        "setup": "net, criterion = map(torch.jit._script.script, (model, nn.CrossEntropyLoss()))",
         **loss("criterion(net(x), y)"),
     },
     "a model and a loss that Dynamo traces": {

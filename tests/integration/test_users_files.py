@@ -10,6 +10,7 @@ import torch
 import harness
 from tests.scripts import TOKEN, line_of, loop_source
 
+# torch 2.16 has TorchScript under its private names only.
 HARM = {
     "torch.save": "torch.save(state, 'models/best.pt')",
     "open": "pickle.dump(state, open('models/best.pt', 'wb'))",
@@ -19,17 +20,18 @@ HARM = {
     "rmtree": "import shutil; shutil.rmtree('models')",
     "link": "os.symlink(os.path.abspath('models/best.pt'), out / 'x'); torch.save(state, out / 'x')",
     "safetensors": "import safetensors.torch as s; s.save_file(state['model'], 'models/best.pt')",
-    "TorchScript": "torch.jit.script(model).save('models/best.pt')",
+    "TorchScript": "torch.jit._script.script(model).save('models/best.pt')",
     "after a fault in the probe": "optimizer.param_groups[0][0] = 0; optimizer.step(); os.remove('models/plain')",
     "no suffix": "open('models/plain', 'wb')",
-    "traced": "torch.jit.save(torch.jit.trace(model.eval(), x), 'models/best.pt')",
+    "traced": "getattr(torch.jit, 'save', torch.jit._serialization.save)(torch.jit._trace.trace(model.eval(), x), 'models/best.pt')",
+    "traced, by its method": "torch.jit._trace.trace(model.eval(), x).save('models/best.pt')",
     "an unknown format": "open('models/net.xyz', 'wb')",
     "NumPy": "np.savez('models/arrays', x=x)",
     "HDF5": "import h5py; h5py.File('models/net.xyz', 'w')",
     "safetensors.numpy": "import safetensors.numpy as s; s.save_file({}, 'models/best.pt')",
     "after a touch": "Path('models/best.pt').touch(); torch.save(state, 'models/best.pt')",
     "after a hard link": "os.link('models/best.pt', out / 'x'); torch.save(state, 'models/best.pt')",
-    "for mobile": "torch.jit.script(model)._save_for_lite_interpreter('models/best.pt')",
+    "for mobile": "torch.jit._script.script(model)._save_for_lite_interpreter('models/best.pt')",
     "a link taken away": "os.unlink('models/latest')",
     "a link replaced": "os.symlink('x', 'draft'); os.replace('draft', 'models/latest')",
 }

@@ -29,6 +29,7 @@ from harness.checkpoints.arrays import Array
 from harness.checkpoints.entries import Opaque
 from harness.checkpoints.formats import format_of
 from harness.checkpoints.read import read_file
+from tests.scripts import FIXTURES
 
 # `./run cpu` collects this file too, without the `dev` extra.
 cloudpickle, dill, h5py, joblib, safetensors_numpy = map(
@@ -119,12 +120,12 @@ WRITERS = {
     "hdf5 in chunks": in_hdf5(compression="gzip", chunks=(2, 2)),
     "hdf5, big-endian": in_hdf5(dtype=">f4"),
     "onnx": lambda w: onnx_model(w).SerializeToString(),
-    "script": written(lambda w, file: torch.jit.save(torch.jit.script(Net(w)), file)),
-    "trace": written(lambda w, file: torch.jit.save(torch.jit.trace(Net(w), torch.rand(4)), file)),
     "export": written(
         lambda w, file: torch.export.save(torch.export.export(Net(w), (torch.rand(4),)), file)
     ),
 }
+# torch 2.16 has withdrawn these writers, and their files are still about.
+TORCHSCRIPT = ("script", "trace")
 WRAPPERS = {
     "gzip": ("", gzip.compress),
     "bz2": ("", bz2.compress),
@@ -135,6 +136,15 @@ WRAPPERS = {
     "tar": ("d/m/", lambda data: tarred({"a.txt": b"a", "d/m": data})),
     "all": ("t/z/", lambda data: gzip.compress(tarred({"t": zipped({"z": bz2.compress(data)})}))),
 }
+
+
+def sample(writer, variant="first"):
+    if writer in TORCHSCRIPT:
+        return (FIXTURES / "torchscript" / f"{writer}-{variant}.pt").read_bytes()
+    w = W.copy()
+    if changed := {"weight": (2, 1), "constant": (0, 0)}.get(variant):
+        w[changed] = -1
+    return WRITERS[writer](w)
 
 
 @pytest.fixture
@@ -158,11 +168,9 @@ def values(array):
     return np.concatenate([array.read(box) for box in array.boxes()]).reshape(array.shape).tolist()
 
 
-@pytest.mark.parametrize("writer", WRITERS)
+@pytest.mark.parametrize("writer", [*WRITERS, *TORCHSCRIPT])
 def test_a_format(writer, stored, read):
-    changed = W.copy()
-    changed[2, 1] = -1
-    data, again, other = map(WRITERS[writer], (W, W.copy(), changed))
+    data, again, other = (sample(writer, each) for each in ("first", "again", "weight"))
     assert values(read(data)["w"]) == W.tolist()
     harness.check_files(stored(data), stored(again)).require()
     verdict = harness.check_files(stored(data), stored(other))
@@ -311,16 +319,15 @@ def test_an_array_that_a_function_closes_over(pickler, stored):
     ],
 )
 def test_the_constants_and_the_code_of_a_program(writer, constant, program, stored, monkeypatch):
-    first, changed = stored(WRITERS[writer](W)), W.copy()
-    changed[0, 0] = -1
-    assert names_that_differ(first, stored(WRITERS[writer](changed))) == ["w", constant]
+    first = stored(sample(writer))
+    assert names_that_differ(first, stored(sample(writer, "constant"))) == ["w", constant]
 
     class Other(Net):
         def forward(self, x):
             return self.inner(x * self.w) - self.constant
 
     monkeypatch.setitem(globals(), "Net", Other)
-    assert program in names_that_differ(first, stored(WRITERS[writer](W)))
+    assert program in names_that_differ(first, stored(sample(writer, "code")))
 
 
 def test_onnx_with_constants_and_external_data(tmp_path, stored):
@@ -411,7 +418,7 @@ def test_no_code_runs_and_torch_is_not_imported(tmp_path):
     planted = {"w": np.array([Planted()]), "f": torch.ones(2).to(torch.float8_e5m2)}
     names = ["npy of a dict", "joblib", "dill"]
     files = {name: WRITERS[name](planted["w"]) for name in names}
-    files |= {name: WRITERS[name](W) for name in ("script", "hdf5", "onnx")}
+    files |= {name: sample(name) for name in ("script", "hdf5", "onnx")}
     files["../torch"] = written(torch.save)(planted)
     (tmp_path / "scratch").mkdir()
     (tmp_path / "all").write_bytes(zipped(files, zipfile.ZIP_DEFLATED))

@@ -144,8 +144,12 @@ guard.checkpoint_listeners.append(_opened)
 _HOOKS = {
     "torch:save": saver("obj", "f"),
     "torch:load": loader("f"),
-    "torch.jit:RecursiveScriptModule.save": spare_target(1, "f"),
-    "torch.jit:RecursiveScriptModule._save_for_lite_interpreter": spare_target(1, "f"),
+    # The second, which a traced model is, has copies of the first one's methods.
+    **{
+        f"torch.jit:{kind}.{method}": spare_target(1, "f")
+        for kind in ("RecursiveScriptModule", "ScriptModule")
+        for method in ("save", "_save_for_lite_interpreter")
+    },
     "torch.export:save": spare_target(1, "f"),
     "pickle:dump": saver("obj", "file"),
     "pickle:load": loader("file"),

@@ -39,11 +39,11 @@ def declared():
 
 
 def used(source):
-    """Attributes of anything but `self`, imported names, and strings that could be looked up."""
+    """Attributes of anything but the own object, imported names, and strings that could be looked up."""
     words = []
     for node in ast.walk(ast.parse(source)):
         match node:
-            case ast.Attribute(value=ast.Name(id="self")):
+            case ast.Attribute(value=ast.Name(id="self") | ast.Call(func=ast.Name(id="super"))):
                 pass
             case ast.Attribute(attr=word) | ast.alias(name=word) | ast.Constant(value=str(word)):
                 words.append(word)

@@ -49,6 +49,7 @@ class DuplicateRanks(Rule):
         alike = [pair for pair in self._alike if self._without_samples.isdisjoint(pair)]
         if alike and len(self._seen) >= TELLING_SAMPLES:
             detail = "ranks {} and {} train on the same samples at every step".format(*min(alike))
+            detail += " that was recorded in full" if self.is_light else ""
             return self.fault(self.first.lead.number, detail, where=self.loop_line())
         if self._without_samples:
             return Lack(f"no sample of rank {min(self._without_samples)} was recorded")
@@ -98,9 +99,9 @@ class SameShuffle(Rule):
     def step(self, steps: RankSteps) -> None:
         before, self._previous = self._previous, steps.lead
         self._used.update(batch.loader for batch in steps.lead.batches)
-        is_new_pass = before and before.number == self._last_pass_after
+        is_new_pass = self._last_pass_after == steps.lead.number - (not steps.lead.turn)
         if before and is_new_pass and is_fresh(before, steps.lead, self.first.lead):
-            self._fresh_starts.append(before.number)
+            self._fresh_starts.append(steps.lead.number - (not steps.lead.turn))
 
     def finish(self) -> Answer | None:
         faults, lack = [], None
@@ -117,7 +118,7 @@ class SameShuffle(Rule):
             return lack
         step, epochs = min(faults, key=lambda fault: fault[0])
         detail = f"the shuffling loader gives the same order in all {epochs} epochs"
-        return self.fault(step, detail, where=self.loop_line())
+        return self.fault(step, detail, where=self.loop_line(), earliest=step)
 
     def _epochs(self) -> list[list[_Pass]]:
         """By model and by label, since a script may build its loader anew for each epoch."""
@@ -131,7 +132,10 @@ class SameShuffle(Rule):
 def is_fresh(before: Step, after: Step, first: Step) -> bool:
     """Whether a new model is trained from `after` on, as in the next fold of a cross-validation."""
     entering = after.weights_in.digests
-    if entering == before.weights.digests:
+    # Over light steps any weights may move far, but a new model comes with a new optimizer.
+    if entering == before.weights.digests or (
+        after.number > before.number + 1 and after.optimizer_in
+    ):
         return False
     pairs = paired_tensors(before.weights, after.weights_in).values()
     return entering == first.weights_in.digests or not pairs or relative_distance(pairs) > 0.5

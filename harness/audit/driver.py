@@ -8,15 +8,16 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ..compare import shards
-from ..compare.align import Group
+from ..compare.align import Follower, Group
 from ..trace.events import WORKER, Event
 from ..trace.evidence import TITLES, Evidence
 from ..trace.inspections import FINDING, INSPECTED, Inspection
+from ..trace.light import LightStep, thinned
 from ..trace.reader import Trace
 from ..trace.records import Step
 from .rule import Answer, Fault, Inapplicable, Lack, RankSteps, Rule, RunFacts, Sound
 
-Record = RankSteps | Event[Any]
+Record = RankSteps | list[LightStep] | Event[Any]
 
 
 class Findings(NamedTuple):
@@ -100,25 +101,40 @@ def _ask(
     started = list(active)
     while active and (record := next(records, None)):
         for rule in tuple(active):
-            answer = rule.step(record) if isinstance(record, RankSteps) else rule.event(record)
-            if answer is not None:
+            if (answer := _feed(rule, record)) is not None:
                 answers[type(rule)] = answer
                 active.remove(rule)
     answers |= {type(rule): rule.finish() or Sound() for rule in active}
     for rule in started:
         notes.setdefault(type(rule), []).extend(rule.notes)
+    for kind, found in answers.items():
+        if isinstance(found, Fault) and found.earliest is None and group[0].is_light:
+            full = (step.number for step in group[0].steps())
+            before = itertools.takewhile(found.step.__gt__, full)
+            answers[kind] = found._replace(earliest=max(before, default=found.step - 1) + 1)
     return {kind: each for kind, each in answers.items() if not isinstance(each, Inapplicable)}
+
+
+def _feed(rule: Rule, record: Record) -> Answer | None:
+    if isinstance(record, list):
+        return rule.light(record)
+    return rule.step(record) if isinstance(record, RankSteps) else rule.event(record)
 
 
 def _records(group: Group) -> Iterator[Record]:
     """Rank 0's events and steps as it wrote them, each step with those of the other ranks."""
     is_sharded = any(training.is_sharded for training in group)
-    others = zip(*(training.steps() for training in group[1:]), strict=False)
+    others = [Follower(training, training.every_step()) for training in group[1:]]
     for record in group[0].records():
-        if not isinstance(record, Step):
+        if isinstance(record, Event):
             yield record
             continue
-        recorded = whole = [record, *next(others, ())]
+        row = [record, *filter(None, (each.beside(record) for each in others))]
+        if watch := next((each.watch for each in row if isinstance(each, LightStep)), None):
+            yield [thinned(each, watch) if isinstance(each, Step) else each for each in row]
+        if not isinstance(record, Step):
+            continue
+        recorded = whole = [each for each in row if isinstance(each, Step)]
         if len(recorded) < len(group):
             recorded = whole = []
         elif is_sharded:
@@ -141,4 +157,6 @@ def _worker_events(trace: Trace, rules: Sequence[type[Rule]]) -> list[Event[Any]
 
 
 def _time(record: Record) -> float:
+    if isinstance(record, list):
+        return record[0].time
     return record.lead.time if isinstance(record, RankSteps) else record.time

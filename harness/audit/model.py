@@ -1,11 +1,14 @@
 """Faults in a model's weights, buffers and modes."""
 
+import functools
 import math
 from collections import defaultdict
+from dataclasses import replace
 
 from ..compare.aspects import circumstances
 from ..trace.events import LOOP
 from ..trace.evidence import Evidence
+from ..trace.light import LightStep, Watch
 from ..trace.records import Step
 from ..trace.tensors import relative_distance
 from ..wording import counted, first_of
@@ -15,6 +18,7 @@ _NO_GRADIENTS = Lack("no gradients were recorded")
 # An update below this share of a weight may be rounded away.
 _FLOAT32_STEP = 1e-6
 _LEAST_RATE = 1e-9
+_SAME_RATE = "give the scheduler the same value on all ranks: all_reduce the metric first"
 
 
 class RankDrift(Rule):
@@ -24,6 +28,25 @@ class RankDrift(Rule):
 
     def applies(self) -> bool:
         return len(self.group) > 1
+
+    #: The last step after which all weights were seen to agree.
+    _agreed = 0
+
+    def light(self, steps: list[LightStep]) -> Answer | None:
+        ours, is_whole = steps[0], len(steps) == len(self.group)
+        for rank, theirs in enumerate(steps[1:], start=1):
+            is_replica = _are_replicas(ours.watch, theirs.watch)
+            pairs = [(ours.whole, theirs.whole)]
+            pairs += [(ours.few, theirs.few)] if ours.watch.few == theirs.watch.few else []
+            if is_replica and any(a != b and None not in (a, b) for a, b in pairs):
+                detail = f"the weights on rank {rank} differ from rank 0"
+                fix = None
+                if ours.rates != theirs.rates:
+                    detail, fix = f"{detail}\nso does the learning rate", _SAME_RATE
+                return self.fault(ours.number, detail, fix=fix, earliest=self._agreed + 1)
+            is_whole &= is_replica and None not in pairs[0]
+        self._agreed = ours.number if is_whole and not ours.turn else self._agreed
+        return None
 
     def step(self, steps: RankSteps) -> Answer | None:
         for rank, step in enumerate(steps.whole[1:], start=1):
@@ -36,7 +59,10 @@ class RankDrift(Rule):
                 distance = relative_distance([pairs[names[0]]])
                 detail = f"{first_of(names)} on rank {rank} differ from rank 0, by {distance:.1e}"
                 why, fix = self._reason(steps.whole[0], step, rank)
-                return self.fault(step.number, f"{detail}\n{why}" if why else detail, fix=fix)
+                detail = f"{detail}\n{why}" if why else detail
+                earliest = self._agreed + 1 if self._agreed else step.number
+                return self.fault(step.number, detail, fix=fix, earliest=earliest)
+        self._agreed = steps.lead.number if steps.whole else self._agreed
         return None
 
     def _reason(self, ours: Step, theirs: Step, rank: int) -> tuple[str | None, str | None]:
@@ -50,8 +76,7 @@ class RankDrift(Rule):
             return "they differ before the step already", fix
         for clue in circumstances(ours, theirs):
             if clue.aspect == "settings" and clue.name in ours.settings:
-                fix = "give the scheduler the same value on all ranks: all_reduce the metric first"
-                return f"{clue.detail} on ranks 0 and {rank}", fix
+                return f"{clue.detail} on ranks 0 and {rank}", _SAME_RATE
         return None, None
 
 
@@ -62,10 +87,19 @@ class TrainMode(Rule):
 
     def start(self) -> None:
         self._drew = self._saw_eval_mode = self._saw_gradients = False
+        #: The last step in which the model is not known to have been at fault.
+        self._trained = self.first.lead.number - 1
+
+    def light(self, steps: list[LightStep]) -> None:
+        if not steps[0].is_in_eval_mode:
+            self._trained = steps[0].number
 
     def step(self, steps: RankSteps) -> Answer | None:
         step = steps.lead
         modes = step.eval_mode
+        # A light step tells only of a whole model.
+        since = self._trained + 1 if "model" in modes.values() else None
+        self._trained = step.number
         models = [name for name, kind in modes.items() if kind == "model" and _trains(step, name)]
         layers = [
             name
@@ -78,10 +112,10 @@ class TrainMode(Rule):
         ]
         if layers:
             detail = f"training in eval mode: {modes[layers[0]]} layer {first_of(layers)}"
-            return self.fault(step.number, detail)
+            return self.fault(step.number, detail, earliest=since)
         if models and self._drew and not step.draws:
             detail = "the model trains in eval mode, and its dropout has stopped"
-            return self.fault(step.number, detail)
+            return self.fault(step.number, detail, earliest=since)
         self._drew |= step.draws
         self._saw_eval_mode |= bool(modes)
         self._saw_gradients |= bool(step.gradients)
@@ -156,6 +190,19 @@ class NonFinite(Rule):
     def start(self) -> None:
         self._sound_buffers: set[str] = set()
         self._in_buffers: Fault | None = None
+        #: The last step after which all weights were seen to be finite.
+        self._finite = self.first.lead.number - 1
+
+    def light(self, steps: list[LightStep]) -> Answer | None:
+        for step in steps:
+            if not step.is_finite:
+                detail = "NaN or infinity in the weights"
+                if not math.isfinite(step.loss):
+                    detail += ", and in the loss"
+                return self.fault(step.number, detail, earliest=self._finite + 1)
+        if all(step.whole is not None and not step.turn for step in steps):
+            self._finite = steps[0].number
+        return None
 
     def step(self, steps: RankSteps) -> Answer | None:
         for step in steps.whole or [steps.lead]:
@@ -164,11 +211,21 @@ class NonFinite(Rule):
                 if Evidence.BACKWARD not in self.run.unseen:
                     source = "the update" if math.isfinite(sum(step.losses)) else "the loss"
                     detail += f", which came in with {source}"
-                return self.fault(step.number, detail)
+                return self.fault(step.number, detail, earliest=self._finite + 1)
             self._in_buffers = self._in_buffers or self._nan_in_buffers(step)
+        self._finite = steps.lead.number
         return None
 
     def finish(self) -> Answer | None:
+        for training in self.group:
+            if training.end_state and (last := training.last_step) > self._finite:
+                weights = training.end_state.weights.items()
+                if names := [name for name, f in weights if not math.isfinite(f.squares)]:
+                    detail = f"NaN or infinity in {first_of(names)}"
+                    return self.fault(last, detail, earliest=self._finite + 1)
+            if training.end_state and not self._in_buffers:
+                end = replace(training.end_state, number=training.last_step)
+                self._in_buffers = self._nan_in_buffers(end)
         return self._in_buffers
 
     def _nan_in_buffers(self, step: Step) -> Fault | None:
@@ -180,6 +237,11 @@ class NonFinite(Rule):
                 return self.fault(step.number, f"NaN in {first_of(names)}", fix=fix)
             self._sound_buffers |= set(table).difference(spoilt)
         return None
+
+
+@functools.lru_cache(maxsize=64)
+def _are_replicas(a: Watch, b: Watch) -> bool:
+    return a.layout == b.layout and not any(c.shard or c.part is not None for c in a.layout)
 
 
 def _is_in(name: str, module: str) -> bool:

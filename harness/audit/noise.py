@@ -4,7 +4,7 @@ from ..trace.evidence import Evidence
 from ..trace.inspections import Inspection
 from ..trace.records import Step
 from .data import is_fresh
-from .rule import Answer, RankSteps, Rule
+from .rule import LIGHT, Answer, Lack, RankSteps, Rule
 
 _TELLING_STEPS = 8
 _MOST_REMEMBERED = 64
@@ -36,9 +36,8 @@ class RepeatedNoise(Rule):
         if not before:
             return None
         state = _state(step)
-        self._streak = (
-            [*self._streak, step.number] if step.draws and state == _state(before) else []
-        )
+        goes_on = step.draws and state == _state(before) and step.number == before.number + 1
+        self._streak = [*self._streak, step.number] if goes_on else []
         if len(self._streak) == _TELLING_STEPS:
             detail = (
                 f"{_TELLING_STEPS + 1} steps in a row begin with the same state of torch's RNG, "
@@ -63,6 +62,9 @@ class RepeatedNoise(Rule):
             )
             return self.fault(again, detail, where=self._seeding_line())
         return None
+
+    def finish(self) -> Answer | None:
+        return Lack(LIGHT) if self.is_light else None
 
     def _seeding_line(self) -> str | None:
         seeds = self.run.findings[Inspection.RESEEDING]

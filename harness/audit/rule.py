@@ -9,12 +9,13 @@ from ..compare.align import Group, Row
 from ..trace.events import ITERATOR, Event
 from ..trace.evidence import Evidence
 from ..trace.inspections import Finding
+from ..trace.light import LightStep
 from ..trace.records import Step
 from ..verdict import Cause
 
 
 class RankSteps(NamedTuple):
-    """One step of a training. Both lists are empty once some rank has ended."""
+    """One full step of a training. Both lists are empty unless every rank has it in full."""
 
     #: Rank 0's, which is all that most rules need.
     lead: Step
@@ -29,6 +30,8 @@ class Fault(NamedTuple):
 
     step: int
     cause: Cause
+    #: In a light recording, the earliest step from which it may be, if the rule knows that.
+    earliest: int | None = None
 
 
 class Lack(NamedTuple):
@@ -36,6 +39,10 @@ class Lack(NamedTuple):
 
     #: Completes "not checked, since …".
     reason: str
+
+
+#: The reason of a rule that needs many full steps in a row.
+LIGHT = "it takes every step in full"
 
 
 class Sound:
@@ -81,6 +88,11 @@ class Rule:
         #: Suspicions that are no proof, for the verdict's notes.
         self.notes: list[str] = []
 
+    @property
+    def is_light(self) -> bool:
+        """Then `step` gets only some of the steps."""
+        return self.group[0].is_light
+
     def applies(self) -> bool:
         """Say whether a training of this kind can have the fault. If not, nothing is reported."""
         return True
@@ -89,6 +101,10 @@ class Rule:
         """Set up the rule's state."""
 
     def step(self, steps: RankSteps) -> Answer | None:
+        return None
+
+    def light(self, steps: list[LightStep]) -> Answer | None:
+        """Take a step that some rank has only as a light one, as each rank made it."""
         return None
 
     def event(self, event: Event[Any]) -> Answer | None:
@@ -106,10 +122,11 @@ class Rule:
         where: str | None = None,
         library_line: str | None = None,
         fix: str | None = None,
+        earliest: int | None = None,
     ) -> Fault:
         """Make this rule's finding. Without `fix` it has the cause's usual one."""
         found = cause(self.cause_id, detail, where=where, fix=fix)
-        return Fault(step, replace(found, library_line=library_line))
+        return Fault(step, replace(found, library_line=library_line), earliest)
 
     def suspect(self, detail: str, where: str | None = None) -> None:
         """Note what would be this fault, if the script did not perhaps intend it."""

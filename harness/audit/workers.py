@@ -5,11 +5,12 @@ from typing import Any
 
 from ..trace.events import ITERATOR, WORKER, Event
 from ..trace.evidence import Evidence
+from ..trace.light import LightStep
 from ..trace.records import Batch
 from ..trace.rngs import Rng
 from ..trace.tensors import MASK
 from .data import TELLING_SAMPLES
-from .rule import Answer, Lack, RankSteps, Rule
+from .rule import LIGHT, Answer, Lack, RankSteps, Rule
 
 # A stream may never end, and a script may build a loader for each epoch.
 _MOST_SAMPLES = 1 << 16
@@ -50,6 +51,11 @@ class UnsplitStream(Rule):
         self._pools: dict[int | None, _Pool] = {}
         #: Those whose batches are still being compared, the one that was used last at the end.
         self._open: dict[int | None, _Pool] = {}
+        self._has_gaps = False
+
+    def light(self, steps: list[LightStep]) -> None:
+        # Which worker a later batch is from cannot be told.
+        self._has_gaps = True
 
     def event(self, event: Event[Any]) -> None:
         if ITERATOR.matches(event) and (workers := event.details["workers"]) > 1:
@@ -60,7 +66,7 @@ class UnsplitStream(Rule):
                 self._pools[event.details["loader"]] = pool
 
     def step(self, steps: RankSteps) -> None:
-        for batch in steps.lead.batches:
+        for batch in () if self._has_gaps else steps.lead.batches:
             if (pool := self._pools.get(batch.loader)) and not pool.is_closed:
                 pool.add(steps.lead.number, batch)
                 self._open[batch.loader] = self._open.pop(batch.loader, pool)
@@ -75,6 +81,8 @@ class UnsplitStream(Rule):
             detail = f"each of the loader's {pool.workers} workers yields the same {pool.repeats}"
             fix = "split the IterableDataset by get_worker_info().id"
             return self.fault(pool.second_batch_at, detail, where=self.loop_line(), fix=fix)
+        if self._has_gaps and any(pool.streams for pool in self._pools.values()):
+            return Lack(LIGHT)
         streams = [pool for pool in self._pools.values() if pool.streams and pool.count]
         if streams and all(pool.count <= pool.workers for pool in streams):
             return Lack("no worker's second batch was trained on")

@@ -1,6 +1,7 @@
 """Tells which step of a training a file is from: by its tensors, or by when it was written."""
 
 import bisect
+import itertools
 import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -52,7 +53,7 @@ class History:
             first = next(training.steps())
             # A layer that never changes dates nothing.
             initial = set(first.weights_in.digests if first.number == 1 else ())
-            for step in training.steps():
+            for step in itertools.chain(training.steps(), training.saved_steps()):
                 learned = set(step.weights.digests) - initial
                 counts = Counter(key for digest in learned for key in owners.get(digest, ()))
                 for key, count in counts.items():

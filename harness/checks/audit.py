@@ -10,9 +10,9 @@ from ..arguments import require_whole
 from ..audit import RULES
 from ..audit.driver import Findings, audit
 from ..audit.model import RankDrift
-from ..audit.rule import RankSteps, Rule
+from ..audit.rule import Fault, RankSteps, Rule
 from ..errors import NoVerdict, UsageError
-from ..launch.evidence import failure_of
+from ..launch.evidence import failure_of, missing_rank
 from ..launch.recording import Recording
 from ..launch.run import Run
 from ..trace.inspections import FINDING
@@ -39,6 +39,7 @@ def check_audit(
         # One seed for each epoch causes both, and the verdict names only the first.
         allow = (*allow, "repeated-noise")
     notes = [f"allowed: {', '.join(allow)}"] if allow else []
+    rules = [rule for rule in RULES if rule.cause_id not in allow]
     if steps is not None:
         require_whole("steps", steps)
     if isinstance(training, Training):
@@ -47,7 +48,8 @@ def check_audit(
     elif isinstance(training, os.PathLike):
         recording = Recording(Path(training))
         if problem := recording.problem():
-            raise NoVerdict(problem)
+            so_far = _so_far(recording.trace, rules, steps)
+            return Verdict(check="", verdict="inconclusive", summary=problem, notes=so_far)
         trace, remarks = (
             recording.trace.until(steps or recording.trace.last_step),
             recording.notes(),
@@ -58,7 +60,6 @@ def check_audit(
         raise UsageError(
             f"check_audit takes a harness.Training, or the Path of a recording, not {training!r}."
         )
-    rules = [rule for rule in RULES if rule.cause_id not in allow]
     findings = audit(trace, rules)
     verdict = _judge(trace, findings, f"{counted(len(findings.ran), 'rule')} found nothing")
     checked = [{"id": rule.cause_id, "rule": rule.title} for rule in findings.ran]
@@ -69,6 +70,16 @@ def check_audit(
         notes=(*notes, *remarks, *verdict.notes),
         details={**({"checked": checked} if checked else {}), **verdict.details},
     )
+
+
+def _so_far(trace: Trace, rules: list[type[Rule]], steps: int | None) -> tuple[str, ...]:
+    """A run that failed or goes on can never pass, but what it did until then is worth knowing."""
+    trace = trace.until(steps or trace.last_step)
+    if not trace.trainings or missing_rank(trace):
+        return ()
+    verdict = _judge(trace, audit(trace, rules), "no fault")
+    ids = ", ".join(cause.id for cause in verdict.causes)
+    return (f"as far as it goes: {verdict.summary}{f' ({ids})' if ids else ''}",)
 
 
 def _trace_of(training: Training) -> tuple[Trace, list[str]]:
@@ -135,6 +146,13 @@ def _judge(trace: Trace, findings: Findings, praise: str) -> Verdict:
     summary = (
         f"a fault from step {first_step}" if faults else f"{praise} in {counted(steps, 'step')}"
     )
+    if faults and (earliest := min(f.earliest or f.step for f in faults)) < faults[0].step:
+        summary = f"a fault from a step between {earliest} and {first_step}"
+    if trace.is_light:
+        verdict = _with_light_part(verdict, trace, faults)
+        summary += (
+            "" if faults else f", {verdict.details['light']['in_full']:,} of them seen in full"
+        )
     if lacking and not faults:
         summary += f"; {len(lacking)} lacked evidence"
     return replace(
@@ -145,6 +163,24 @@ def _judge(trace: Trace, findings: Findings, praise: str) -> Verdict:
         steps_compared=steps,
         causes=tuple(fault.cause for fault in faults),
         picture=curves_of([trace], first_step),
+    )
+
+
+def _with_light_part(verdict: Verdict, trace: Trace, faults: list[Fault]) -> Verdict:
+    facts: dict[str, object]
+    if faults:
+        earliest = min(each.earliest or each.step for each in faults)
+        notes, facts = [], {"range": [min(earliest, faults[0].step), faults[0].step]}
+    else:
+        notes = [
+            "a light recording: between its full steps, only replicas that drift, a model in eval "
+            "mode and weights that are not finite can show"
+        ]
+        facts = {"in_full": sum(group[0].full_steps for group in trace.groups.values())}
+    if any(each.has_lost_steps for each in trace.trainings):
+        notes.append("the recording lacks its last steps, since its process was killed")
+    return replace(
+        verdict, notes=(*notes, *verdict.notes), details={**verdict.details, "light": facts}
     )
 
 

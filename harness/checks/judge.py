@@ -168,6 +168,8 @@ def require_same_draws(pair: RunPair, comparison: Comparison) -> None:
 
 
 def _summarize(comparison: Comparison, agreement: str, margin: float | None) -> str:
+    if comparison.light:
+        return comparison.light.summary(comparison.steps, comparison.difference, comparison.file)
     if not comparison.difference:
         summary = f"{agreement} over {counted(comparison.steps, 'step')}"
         return f"{summary}, with a margin of {times(margin)}" if margin else summary

@@ -71,9 +71,13 @@ def _judge_recordings(first: Recording, second: Recording, *, whole: bool = True
     ]
     if cut and ends[0] != ends[1]:
         notes.append(f"--steps ended {cut[0].folder}, so only the steps that both have count")
+    lost = [
+        each for each in (first, second) if any(t.has_lost_steps for t in each.trace.last_attempts)
+    ]
+    notes += [f"{each.folder} lacks its last steps, since its process was killed" for each in lost]
     options = CompareOptions(
         deciding=DECIDING if checkpoint else DECIDING - _INTERNAL,
-        same_length=whole and not cut,
+        same_length=whole and not (cut or lost),
         same_trainings=whole and not cut,
         until=min(ends) if cut and not several else None,
     )
@@ -106,7 +110,11 @@ def _judge_recordings(first: Recording, second: Recording, *, whole: bool = True
     causes, open_points = explain_recorded(divergence) if comparison.difference else ([], [])
     if comparison.clue("weights_in") and not checkpoint:
         notes += _unaligned(reference, other)
-    diagnosis = Diagnosis(causes, [*open_points, *notes])
+    details = {}
+    if light := comparison.light:
+        notes += light.notes(comparison.difference)
+        details["light"] = light.to_json(comparison.difference)
+    diagnosis = Diagnosis(causes, [*open_points, *notes], details=details)
     return build_verdict(pair, comparison, diagnosis)
 
 

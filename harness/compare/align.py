@@ -4,7 +4,9 @@ import itertools
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from typing import Generic, TypeVar
 
+from ..trace.light import LightStep
 from ..trace.reader import TrainingTrace
 from ..trace.records import Step
 from ..trace.tensors import ROW, Fingerprint, Tensors
@@ -13,15 +15,49 @@ from . import shards, stages
 Group = Sequence[TrainingTrace]
 #: One step as each rank made it.
 Row = list[Step]
+S = TypeVar("S", bound=Step | LightStep)
 
 
 def rows(group: Group) -> Iterator[Row]:
-    """Up to the last step that every rank made, with sharded tensors whole."""
+    """Up to the last step that every rank made, with sharded tensors whole.
+
+    In a light recording, only the rank that saves has the steps after a save in full. Such a row
+    has rank 0 alone.
+    """
     is_sharded = any(training.is_sharded for training in group)
-    for row in map(list, zip(*(training.steps() for training in group), strict=False)):
-        if is_sharded:
-            shards.join(row)
-        yield row
+    others = [Follower(training, training.steps()) for training in group[1:]]
+    for lead in group[0].steps():
+        row = [lead, *filter(None, (each.beside(lead) for each in others))]
+        if len(row) == len(group):
+            if is_sharded:
+                shards.join(row)
+            yield row
+        elif any(each.has_ended for each in others):
+            return
+        elif not is_sharded:
+            yield [lead]
+
+
+class Follower(Generic[S]):
+    """Hands out another rank's steps as rank 0 comes to its own."""
+
+    def __init__(self, training: TrainingTrace, steps: Iterator[S]) -> None:
+        self._training, self._steps = training, steps
+        self._next = next(steps, None)
+        self.has_ended = False
+
+    def beside(self, lead: Step | LightStep) -> S | None:
+        training = self._training
+        while training.is_light and self._next and self._next.position < lead.position:
+            self._next = next(self._steps, None)
+        if not training.is_light:
+            self.has_ended = self._next is None
+        else:
+            self.has_ended = lead.number > training.last_step
+            if self._next and self._next.position > lead.position:
+                return None
+        found, self._next = self._next, next(self._steps, None)
+        return found
 
 
 def paired_rows(a: Group, b: Group, until: int | None = None) -> Iterator[tuple[Row, Row]]:
@@ -30,11 +66,13 @@ def paired_rows(a: Group, b: Group, until: int | None = None) -> Iterator[tuple[
     ours, theirs = next(left, None), next(right, None)
     while ours and theirs and (until is None or ours[0].number <= until):
         behind, ahead = ours[0].position < theirs[0].position, ours[0].position > theirs[0].position
-        if not behind and not ahead:
-            _unscale(ours, theirs)
-            if len(ours) + len(theirs) > 2:
-                stages.join(ours, theirs)
-            yield ours, theirs
+        is_whole = (len(ours), len(theirs)) == (len(a), len(b))
+        if not behind and not ahead and (is_whole or len(a) == len(b)):
+            pair = (ours, theirs) if is_whole else (ours[:1], theirs[:1])
+            _unscale(*pair)
+            if sum(map(len, pair)) > 2:
+                stages.join(*pair)
+            yield pair
         ours = ours if ahead else next(left, None)
         theirs = theirs if behind else next(right, None)
 

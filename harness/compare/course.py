@@ -5,10 +5,12 @@ from collections.abc import Container
 
 from ..picture import Curve
 from ..trace.events import INTERRUPT, METRICS, SAVE
+from ..trace.light import LightStep, Watch, thinned
 from ..trace.records import Step
 from .align import Group, Row, rows
 
 LOSS, RATE = "loss", "learning rate"
+_NO_WEIGHTS = Watch((), ())
 
 
 class Course:
@@ -25,6 +27,8 @@ class Course:
             self._note_step(row)
             if row[0].number in wanted:
                 self.kept[row[0].position] = row
+        if any(training.is_light for training in group):
+            self._note_every_step()
         self._note_events()
 
     @property
@@ -39,11 +43,22 @@ class Course:
     def _note_step(self, row: Row) -> None:
         step = row[0]
         self.positions.append(step.position)
-        suffix = f" of optimizer {step.turn + 1}" if step.turn else ""
+        suffix = _suffix(step.turn)
         if step.losses:
             self._series[LOSS + suffix][step.number] = sum(map(_loss, row)) / len(row)
         if isinstance(rate := step.settings.get("lr"), int | float):
             self._series[RATE + suffix][step.number] = rate
+
+    def _note_every_step(self) -> None:
+        """In place of the series of the full steps alone."""
+        self._series.clear()
+        for row in zip(*(training.every_step() for training in self.group), strict=False):
+            steps = [s if isinstance(s, LightStep) else thinned(s, _NO_WEIGHTS) for s in row]
+            step, suffix = steps[0], _suffix(row[0].turn)
+            if step.passes:
+                losses = [each.loss / (each.scale or 1) for each in steps]
+                self._series[LOSS + suffix][step.number] = sum(losses) / len(losses)
+            self._series[RATE + suffix][step.number] = step.rate
 
     def _note_events(self) -> None:
         for event in self.group[0].events():
@@ -54,6 +69,10 @@ class Course:
             elif METRICS.matches(event) and event.step >= self.group[0].first_step:
                 for name, value in event.details["values"].items():
                     self._metrics[f"{name}, as reported"][event.step] = value
+
+
+def _suffix(turn: int) -> str:
+    return f" of optimizer {turn + 1}" if turn else ""
 
 
 def _loss(step: Step) -> float:

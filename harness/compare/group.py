@@ -11,6 +11,7 @@ from ..trace.records import BY_HAND
 from ..verdict import Difference
 from . import aspects, idle, scratch
 from .align import Group, Row, paired_ranks, paired_rows
+from .coverage import Coverage
 from .noise_floor import EARLY_STEPS, NoiseFloor
 from .options import STORED, CompareOptions
 from .saves import Saves
@@ -42,6 +43,8 @@ class Comparison:
     #: The file that `difference` is in, if it is in one, and for the JSON what became of the files.
     file: str | None = None
     files: dict[str, object] = field(default_factory=dict)
+    #: What was compared and where the difference lies, if a run has light steps.
+    light: Coverage | None = None
 
     def clue(self, aspect: str) -> Difference | None:
         return next((clue for clue in self.clues if clue.aspect == aspect), None)
@@ -85,6 +88,8 @@ class GroupComparer:
             if result.difference and not result.first_step and not _bitwise_equal(ours, theirs):
                 differs = any(self._tensor_differences(ours, theirs, ["weights"], index))
                 result.first_step = last if differs else None
+            self._compared(ours, theirs)
+        self._look_between()
         if not result.difference and not self._deciding.isdisjoint(STORED):
             self._look_at_saves()
         if not result.difference and self._options.same_length:
@@ -98,6 +103,12 @@ class GroupComparer:
                 f"{scheduler.detail}, which has not changed the rate yet but may later"
             )
         return result
+
+    def _compared(self, ours: Row, theirs: Row) -> None:
+        """For a subclass: the result now covers this step."""
+
+    def _look_between(self) -> None:
+        """For a subclass: add to the result what the runs have besides full steps."""
 
     def _look_at_saves(self) -> None:
         is_same_size = len(self._a) == len(self._b)

@@ -8,7 +8,9 @@ from ..trace.events import METRICS
 from ..trace.reader import TrainingTrace
 from ..verdict import Difference
 from .align import Group
+from .coverage import Coverage, total
 from .group import Comparison, GroupComparer
+from .light import LightComparer
 from .options import CompareOptions
 
 Groups = Mapping[tuple[str, int], Group]
@@ -19,9 +21,9 @@ def compare(a: Groups, b: Groups, options: CompareOptions) -> Comparison:
     parts = []
     for key in sorted(a.keys() & b.keys()):
         noise_floor = options.noise_floors[key] if options.noise_floors else None
-        parts.append(
-            GroupComparer(a[key], b[key], options, noise_floor, named=len(a) > 1).compare()
-        )
+        is_light = any(training.is_light for training in (*a[key], *b[key]))
+        comparer = LightComparer if is_light else GroupComparer
+        parts.append(comparer(a[key], b[key], options, noise_floor, named=len(a) > 1).compare())
     whole = replace(
         min(
             parts,
@@ -34,6 +36,8 @@ def compare(a: Groups, b: Groups, options: CompareOptions) -> Comparison:
         is_bitwise=all(part.is_bitwise for part in parts),
         margin=min((part.margin for part in parts), default=math.inf),
     )
+    if not whole.difference and any(part.light for part in parts):
+        whole.light = total([part.light or Coverage.of_full(part.steps) for part in parts])
     if not whole.difference and options.same_trainings and (lone := sorted(a.keys() ^ b.keys())):
         training = (a.get(lone[0]) or b[lone[0]])[0]
         whole.difference = Difference(

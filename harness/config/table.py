@@ -156,6 +156,14 @@ OPTIONS = (
         flag_only="every recording would go into the same folder",
     ),
     Option(
+        "light",
+        SWITCH,
+        "keep a little of each step, and the whole state now and then and at each save",
+        ("record",),
+        "check",
+        default=False,
+    ),
+    Option(
         "recorded",
         kinds.path("DIR", "runs/monday"),
         "audit this recording, instead of a command",

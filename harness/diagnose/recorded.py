@@ -13,6 +13,7 @@ from ..trace.rngs import TORCH, Rng
 from ..verdict import Cause
 from .blame import blame
 from .divergence import Divergence
+from .light import cause_between_full_steps, on_another_rank
 from .residue import residue
 from .rngs import RngAnalysis
 
@@ -25,12 +26,17 @@ _OPEN = ("weights", "data", "computation", "unknown")
 def explain_recorded(divergence: Divergence) -> tuple[list[Cause], list[str]]:
     """Give the causes, none of them confirmed, and notes on what is left open."""
     notes = ["recordings allow no replay, so no cause is confirmed"]
+    light = divergence.comparison.light
+    if light and light.is_between_full_steps:
+        return divergence.advise([cause_between_full_steps(divergence)]), notes
     if not divergence.comparison.rows:
         return [_residue(divergence)], notes
     analysis = RngAnalysis(divergence)
     causes = divergence.causes(blame(analysis), set())
     for rule in RULES:
         causes = rule(analysis, causes) or causes
+    if not causes and light and light.lacks_ranks:
+        return [on_another_rank(divergence)], notes
     causes = divergence.advise(causes or [_residue(divergence)])
     if all(each.id in _OPEN for each in causes) and (sources := _differing_sources(analysis)):
         notes.append(f"`harness rerun` tells whether these matter, which differ too: {sources}")

@@ -51,6 +51,8 @@ class RngAnalysis:
             moved = set(after.rngs.differing_in(before.rngs))
             # Every new iterator takes a seed from torch's, and dropout is judged by itself.
             is_explained = before.number in new_passes or before.draws
+            # Light steps lie between the two.
+            is_explained |= any(at in new_passes for at in range(before.number + 1, after.number))
             moving |= moved.difference(TORCH_GLOBALS if is_explained else ())
         return [name for name in self.differing if name in moving]
 

@@ -3,6 +3,7 @@
 A process that is recorded on its own knows no earlier saves, so it counts its steps from 1.
 """
 
+import functools
 import os
 from collections.abc import Iterator
 from dataclasses import replace
@@ -13,8 +14,8 @@ from ..checkpoints.discovery import Checkpoint
 from ..compare.align import Group, rows
 from ..launch.run import Run
 from ..trace.events import LOAD, SAVE, Event, Load
+from ..trace.light import LightStep, digest_of
 from ..trace.reader import Trace, TrainingTrace
-from ..trace.records import Step
 
 
 def origin(resumed: Trace, continuous: Trace) -> Checkpoint | None:
@@ -73,24 +74,35 @@ def _step_with(resumed: Group, continuous: Group) -> int:
     last, final = first - 1, None
     for step, *_ in rows(continuous) if weights else ():
         if step.number > last and step.weights_in.digests == weights:
-            return 0 if step.number == first else last
+            return 0 if step.number == first else step.number - 1
         last, final = step.number, step.weights
-    return last if final and final.digests == weights else 0
+    return last if final and final.digests == weights else _light_step_with(resumed, continuous)
+
+
+def _light_step_with(resumed: Group, continuous: Group) -> int:
+    """The same among light steps. A few weights may stand still, so only one step may have them."""
+    if not continuous[0].is_light:
+        return 0
+    weights = next(resumed[0].steps()).weights_in
+    digest = functools.cache(lambda names: digest_of(names, weights))
+    found = [
+        step.number
+        for step in continuous[0].every_step()
+        if isinstance(step, LightStep) and not step.turn
+        if step.few is not None and step.few == digest(step.watch.few)
+        if step.whole in (None, digest(step.watch.names))
+    ]
+    return found[0] if len(found) == 1 else 0
 
 
 class _Shifted(TrainingTrace):
     def __init__(self, training: TrainingTrace, shift: int) -> None:
         vars(self).update(vars(training))
-        self._shift = shift
+        self.shift = shift
         self.first_step, self.last_step = training.first_step + shift, training.last_step + shift
 
-    def steps(self) -> Iterator[Step]:
-        for step in super().steps():
-            step.number += self._shift
-            yield step
-
     def _events(self, kind: str | None) -> Iterator[Event[Any]]:
-        return (_shifted(event, self._shift) for event in super()._events(kind))
+        return (_shifted(event, self.shift) for event in super()._events(kind))
 
 
 class _ShiftedTrace(Trace):

@@ -22,7 +22,7 @@ from ..protocol.plan import Plan
 from ..protocol.reach import reaching
 from ..trace.frames import SUFFIX
 from ..trace.manifest import Ending, Manifest, listed_variables
-from . import forkserver, pacing, reaper, workspace
+from . import forkserver, pacing, reaper, signals, workspace
 from .checkout import copy_of, layer_of
 from .command import Command, fill
 from .effects import Watch
@@ -137,7 +137,8 @@ def _execute(
         reaper.run_starts(folder, process.pid)
         tree = ProcessTree(process.pid, str(folder.root), earlier)
         try:
-            ending = supervise(job, process, tree, folder, on_wait)
+            with signals.handed_to(process.pid) if job.plan.light else contextlib.nullcontext():
+                ending = supervise(job, process, tree, folder, on_wait)
         finally:
             tree.kill()
             status = process.wait()
@@ -177,7 +178,9 @@ def _start(
 
 
 def _environment(job: Job, command: Command, folder: RunFolder) -> dict[str, str]:
-    environment = {"WANDB_MODE": "disabled", **os.environ, **command.variables}
+    # A light recording is of the user's real training, which is to report as ever.
+    quiet = {} if job.plan.light else {"WANDB_MODE": "disabled"}
+    environment = {**quiet, **os.environ, **command.variables}
     # Or the end of the output would be lost with the buffers of a run that is killed.
     environment.setdefault("PYTHONUNBUFFERED", "1")
     if given := masking.remember(job.command.words, environment):

@@ -87,6 +87,8 @@ class Plan:
     protect_before: float = 0.0
     replaceable: list[str] = field(default_factory=list)
 
+    #: Record a little of each step, and the whole state only now and then.
+    light: bool = False
     #: Inspect the training for an audit, and try its models on other inputs.
     inspects: bool = False
     #: Tell which options the script declares, and which files are its code.

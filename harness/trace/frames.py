@@ -10,6 +10,8 @@ from typing import Any, BinaryIO, NamedTuple
 from ..errors import TraceError
 
 FORMAT = 2
+#: Only the files of a light recording have it, so that older versions refuse just those.
+LIGHT_FORMAT = 3
 SUFFIX = ".trace"
 
 _TITLE = b"training-harness trace "
@@ -31,9 +33,9 @@ class Frame(NamedTuple):
 class FrameWriter:
     """Hands each frame to the operating system at once, so a kill loses nothing written."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, format: int = FORMAT) -> None:
         self._file = path.open("xb", buffering=0)
-        self._write(_TITLE + b"%d\n" % FORMAT)
+        self._write(_TITLE + b"%d\n" % format)
 
     def append(self, record: dict[str, Any], blob: bytes = b"") -> None:
         text = _encode(record).encode()
@@ -60,7 +62,8 @@ def read_frames(path: Path, start: int = 0) -> Iterator[Frame]:
             return
         if not title.startswith(_TITLE):
             raise TraceError(f"{path} is not a trace file. Move it out of the trace's folder.")
-        check_format(title.removeprefix(_TITLE).strip().decode(errors="replace"), path)
+        found = title.removeprefix(_TITLE).strip().decode(errors="replace")
+        check_format(found, path, LIGHT_FORMAT)
         start = max(start, len(title))
         while (frame := _frame_at(file, start, size)) is not None:
             yield frame
@@ -96,10 +99,10 @@ def _frame_at(file: BinaryIO, start: int, size: int) -> Frame | None:
     return Frame(_decode(text.decode())[0], start, end, blob_size, blob_checksum)
 
 
-def check_format(found: object, path: Path) -> None:
-    # Format 2 only adds to format 1.
-    if str(found) not in map(str, range(1, FORMAT + 1)):
+def check_format(found: object, path: Path, newest: int = FORMAT) -> None:
+    # Each format only adds to the one before.
+    if str(found) not in map(str, range(1, newest + 1)):
         raise TraceError(
-            f"{path} has trace format {found}, and this version reads up to {FORMAT}. "
+            f"{path} has trace format {found}, and this version reads up to {newest}. "
             "Upgrade training-harness."
         )

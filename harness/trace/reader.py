@@ -13,12 +13,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, overload
 
-from .events import D, Event, Kind
+from .events import SAVE, D, Event, Kind
 from .evidence import read_unseen
 from .frames import SUFFIX, Frame, read_blob, read_frames, read_frames_at
+from .light import END_TABLES, LightStep, Watch, unpacked
 from .manifest import Manifest
 from .records import CARRIED, TABLES, Batch, Identity, Step
-from .tensors import NO_TENSORS, ROW, Column, Layout, Tensors
+from .tensors import BUCKETS, NO_TENSORS, ROW, Column, Layout, Tensors
 
 
 @dataclass(repr=False, eq=False)
@@ -49,13 +50,38 @@ class TrainingTrace:
     event_starts: dict[str, "array[int]"] = field(default_factory=dict)
     #: Where reading ends, if that is before the section does.
     end: float = math.inf
+    #: Whether some of its steps are light ones, and whether the last of those were never written.
+    is_light: bool = False
+    has_lost_steps: bool = False
+    #: The state that a light recording ends with, if it could still be read.
+    end_state: Step | None = None
+    #: What is added to the stored numbers of its steps.
+    shift: int = 0
 
     def steps(self) -> Iterator[Step]:
-        return (record for record in self.records() if isinstance(record, Step))
+        """Those that were recorded in full."""
+        return (record for record in self.records(light=False) if isinstance(record, Step))
 
-    def records(self) -> Iterator[Step | Event[Any]]:
+    @property
+    def full_steps(self) -> int:
+        return sum(not step.turn for step in self.steps())
+
+    def saved_steps(self) -> Iterator[Step]:
+        """Of a light recording, the steps that were saved, with just the weights of each save."""
+        for event in self.events(SAVE) if self.is_light else ():
+            save = event.details
+            digests = {name: int(save["tensors"][name], 16) for name in save["trained"]}
+            rows = b"".join(ROW.pack(each, *[0] * (BUCKETS + 1)) for each in digests.values())
+            weights = Tensors(tuple(Column(name, "", ()) for name in digests), rows)
+            yield Step(number=save["holds_step"], time=event.time, weights=weights)
+
+    def every_step(self) -> Iterator[Step | LightStep]:
+        return (record for record in self.records() if not isinstance(record, Event))
+
+    def records(self, *, light: bool = True) -> Iterator[Step | LightStep | Event[Any]]:
         """The steps and the events, in the order in which they were written."""
         layouts: list[Layout] = []
+        watches: list[Watch] = []
         fields: dict[str, Any] = {}
         tables: dict[str, Any] = dict.fromkeys(TABLES, NO_TENSORS)
         for frame in read_frames(self.path, self.offset):
@@ -73,8 +99,13 @@ class TrainingTrace:
                     own: dict[str, Any] = fields | {"batches": list(map(_batch, fields["batches"]))}
                     used = [layouts[number] for number in own.pop("layouts")]
                     tables = _tables(_Blob(self.path, frame), used, own.pop("carried"), tables)
-                    own.update(tables)
+                    own.update(tables, number=own["number"] + self.shift)
                     yield Step(**own)
+                case "watch":
+                    watches.append(Watch(layouts[frame.record["layout"]], frame.record["few"]))
+                case "light" if light:
+                    steps = unpacked(read_blob(self.path, frame), watches, self.shift)
+                    yield from (step for step in steps if step.number <= self.last_step)
 
     @overload
     def events(self, kind: Kind[D]) -> Iterator[Event[D]]: ...
@@ -95,9 +126,13 @@ class TrainingTrace:
         """As if it had been stopped after this step."""
         if step >= self.last_step:
             return self
-        frames = (f for f in read_frames(self.path, self.offset) if f.record["type"] == "step")
-        end = next(frame.end for frame in frames if frame.record["number"] >= step)
-        return replace(self, last_step=step, last_turn=0, end=end)
+        is_light = False
+        for frame in read_frames(self.path, self.offset):
+            is_light |= frame.record["type"] == "light"
+            if frame.record.get("number", 0) >= step:
+                break
+        cut = replace(self, last_step=step, last_turn=0, end=frame.end, is_light=is_light)
+        return replace(cut, has_lost_steps=False, end_state=None)
 
     def __repr__(self) -> str:
         return f"<{self.identity}: steps {self.first_step} to {self.last_step}>"
@@ -134,6 +169,10 @@ class Trace:
     @property
     def last_step(self) -> int:
         return max((training.last_step for training in self.trainings), default=0)
+
+    @property
+    def is_light(self) -> bool:
+        return any(training.is_light for training in self.trainings)
 
     @property
     def is_cut_short(self) -> bool:
@@ -177,12 +216,14 @@ class Trace:
     def _scan(self, path: Path) -> None:
         process: dict[str, Any] = {}
         end = -1
-        for record, start, end, _, _ in read_frames(path):
-            match record.pop("type"):
+        for frame in read_frames(path):
+            record, start, end, _, _ = frame
+            match kind := record.pop("type"):
                 case "process":
                     process = record
                 case "begin":
                     section = TrainingTrace(path, end, process)
+                    layout_starts: list[int] = []
                     section.is_inferred = "inferred" in record
                     if record.get("after_trial"):
                         section.trial_run = self._sections[-1]
@@ -192,7 +233,16 @@ class Trace:
                     section.ranks, section.environment = record["ranks"], record["environment"]
                 case "layout":
                     section.is_sharded |= any(part is not None for *_, part in record["columns"])
-                case "step":
+                    layout_starts.append(start)
+                case "waiting":
+                    section.is_light = section.has_lost_steps = True
+                    section.end_state = None
+                case "state":
+                    starts = [layout_starts[number] for number in record["layouts"]]
+                    section.end_state = _end_state(path, frame, starts)
+                case "step" | "light":
+                    section.is_light |= kind == "light"
+                    section.has_lost_steps, section.end_state = False, None
                     section.first_step = section.first_step or record["number"]
                     section.started = section.started or record["time"]
                     section.last_step, section.ended = record["number"], record["time"]
@@ -257,6 +307,16 @@ def _tables(
             end = start + len(layout) * ROW.size
             tables[name], start = Tensors(layout, functools.partial(blob.part, start, end)), end
     return tables
+
+
+def _end_state(path: Path, frame: Frame, layout_starts: list[int]) -> Step:
+    state, blob, start = Step(), _Blob(path, frame), 0
+    for name, each in zip(END_TABLES, read_frames_at(path, layout_starts), strict=True):
+        layout = _layout(each.record["columns"])
+        end = start + len(layout) * ROW.size
+        setattr(state, name, Tensors(layout, functools.partial(blob.part, start, end)))
+        start = end
+    return state
 
 
 def _layout(columns: list[list[Any]]) -> Layout:

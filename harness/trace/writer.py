@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from .events import Event
-from .frames import SUFFIX, FrameWriter
+from .frames import FORMAT, SUFFIX, FrameWriter
 from .records import CARRIED, TABLES, Step
 from .tensors import Layout, Tensors, digests_in
 
@@ -24,8 +24,10 @@ _steady_of = operator.attrgetter(*_STEADY)
 
 
 class TraceWriter:
+    _format = FORMAT
+
     def __init__(self, folder: Path, process: dict[str, Any]) -> None:
-        self._frames = FrameWriter(folder / f"{time.time_ns()}-{os.getpid()}{SUFFIX}")
+        self._frames = FrameWriter(folder / f"{time.time_ns()}-{os.getpid()}{SUFFIX}", self._format)
         self._lock = threading.Lock()
         self._forget()
         self._append({"type": "process", **process})

@@ -1,17 +1,23 @@
 import contextlib
 import json
 import shutil
+import struct
+import zlib
 
 import pytest
+import torch
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from harness.errors import TraceError
+from harness.trace.fingerprint import fingerprint
 from harness.trace.frames import FORMAT, read_frames
+from harness.trace.light import LightStep
 from harness.trace.reader import Trace
 from tests.scripts import FIXTURES
 
 SAMPLE = FIXTURES / "traces" / "format-1"
+LIGHT = SAMPLE.with_name("format-3")
 
 
 @pytest.fixture
@@ -35,6 +41,44 @@ def test_stored_sample_opens_whole(version):
     assert [len(batch.samples) for batch in steps[0].data] == [2]
     assert [event.kind for event in training.events()] == ["iterator", "save"] * 2
     assert list(steps[0].rng_variables.values()) == (["private"] if version > 1 else [])
+
+
+def test_the_stored_light_sample_opens_whole():
+    trace = Trace(LIGHT)
+    (training,) = trace.trainings
+    assert (trace.cut_off, training.last_step, training.has_lost_steps) == ([], 40, False)
+    assert [step.number for step in training.steps()] == [*range(1, 17), 32]
+    steps = [step for step in training.every_step() if isinstance(step, LightStep)]
+    assert [step.number for step in steps] == [*range(17, 32), *range(33, 41)]
+    for step in steps:
+        # The gradient is 1, so the weight falls by the rate. The loss is the entering weight.
+        assert (step.passes, step.loss, step.rate) == (1, -(step.number - 1) / 4, 0.25)
+        weight = fingerprint(torch.tensor([[-step.number / 4]]))
+        assert step.few == step.whole == zlib.crc32(weight.digest.to_bytes(8, "little"))
+        assert step.inputs == 2 * fingerprint(torch.ones(1)).digest % 2**64
+        assert step.rates == zlib.crc32(struct.pack("<f", 0.25))
+        assert (step.is_finite, step.is_in_eval_mode, step.watch.few) == (True, False, {"weight"})
+    assert training.end_state.weights["weight"].values == (-10,)
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.data())
+def test_a_light_trace_that_is_cut_or_damaged_gives_only_true_steps(tmp_path, data):
+    def numbers(trace):
+        steps = (step for training in trace.trainings for step in training.every_step())
+        return [s[:-3] + s[-2:] if isinstance(s, LightStep) else s.bits for s in steps]
+
+    copy = shutil.copytree(LIGHT, tmp_path / "light", dirs_exist_ok=True)
+    path = max(copy.glob("*.trace"), key=lambda each: each.stat().st_size)
+    content = bytearray(path.read_bytes())
+    at = data.draw(st.integers(0, len(content) - 1))
+    content[at] ^= 1 << data.draw(st.integers(0, 7))
+    path.write_bytes(content[:at] if data.draw(st.booleans()) else content)
+    with contextlib.suppress(TraceError):
+        trace = Trace(copy)
+        found = numbers(trace)
+        assert found == numbers(Trace(LIGHT))[: len(found)]
+        assert trace.cut_off or len(found) == 40
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])

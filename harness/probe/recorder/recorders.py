@@ -4,11 +4,13 @@ Inferred steps count only in a run that has no others, and the probe cannot know
 Unless the plan tells, both ways to count are therefore recorded until a torch optimizer shows up.
 """
 
+from ...trace.light_writer import LightWriter
 from ...trace.writer import TraceWriter
 from ..runtime import current
 from ..state import identity
 from ..state.inventory import Inventory
 from .inferred import InferredSteps
+from .light import LightRecorder
 from .steps import StepRecorder
 
 # A recorder that waits for its first step piles up all batches and losses until then.
@@ -34,6 +36,8 @@ class Recorders:
     def current(self) -> list[StepRecorder]:
         """The last of them has the count."""
         if (trial := identity.trial()) not in (None, self._trial):
+            if isinstance(self.plain, LightRecorder):
+                self.plain.end()
             self._trial, self.plain, self.inferred = trial, None, None
         if self.plain and self.has_plain_steps:
             return [self.plain]
@@ -44,7 +48,11 @@ class Recorders:
         if infers or (self.inferred and self.inferred.number > _MOST_WAITED):
             self.plain = None
         elif not self.plain:
-            self.plain = StepRecorder(self._writer(inferred=False), self._inventory)
+            writer = self._writer(inferred=False)
+            if isinstance(writer, LightWriter):
+                self.plain = LightRecorder(writer, self._inventory)
+            else:
+                self.plain = StepRecorder(writer, self._inventory)
         return self.existing
 
     def optimizer_made(self) -> None:
@@ -68,5 +76,7 @@ class Recorders:
 
     def _writer(self, *, inferred: bool) -> TraceWriter:
         if inferred not in self._writers:
-            self._writers[inferred] = TraceWriter(current.folder.trace, identity.process())
+            # A hand-written update shows only in the weights, which are thus read at every step.
+            kind = LightWriter if current.plan.light and not inferred else TraceWriter
+            self._writers[inferred] = kind(current.folder.trace, identity.process())
         return self._writers[inferred]

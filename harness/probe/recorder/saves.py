@@ -28,6 +28,11 @@ class Saves:
     def stepped(self, step: int, weights: tuple[int, ...]) -> None:
         self._weights.append((step, weights))
 
+    def know_only(self, step: int, weights: tuple[int, ...]) -> None:
+        """For a recorder that has dated the next save itself."""
+        self._weights.clear()
+        self.stepped(step, weights)
+
     def saved(self, contents: Contents, state: State, step: int) -> SavedState:
         """What it holds. The run's other processes and its restarts are told too."""
         held, weights = self._step_in(contents), list(state.weights.values())

@@ -179,7 +179,8 @@ def _before_change(path: str, action: Change, is_model: bool | None) -> None:
         return
     if _is_in(path, plan.directory) or (plan.view and _is_in(path, plan.cwd)):
         wait_in_save(f"before a {'rename' if action == 'replace' else action}")
-    elif is_model is not False:
+    # A light recording is of the user's real training, which may resume in place.
+    elif is_model is not False and not plan.light:
         for file in filter(_is_users, _files(path)):
             if is_model or _is_spared(file) or _is_model(file):
                 _refuse(action, file)

@@ -16,6 +16,7 @@ from harness.trace.fingerprint import (
     pieces,
     sample_digests,
     table,
+    tables,
 )
 from harness.trace.keys import mix
 from harness.trace.tensors import MASK, relative_distance
@@ -202,6 +203,27 @@ def test_a_thread_may_replace_the_data_meanwhile(monkeypatch):
         assert table({"a": tensor})["a"].squares == (1e7 if native.load() else 0)
     finally:
         done.set()
+
+
+def test_a_table_that_was_read_before_may_have_lost_its_memory():
+    for tensor in (torch.ones(50_000), torch.ones(100_000)[50_000:]):
+        assert table({"a": tensor})["a"].squares == 50_000
+        tensor.untyped_storage().resize_(0)
+        with pytest.raises(RuntimeError, match=r"storage|allocated"):
+            table({"a": tensor})
+
+
+def test_tables_at_once_are_what_each_is_alone():
+    plain = {"a": torch.randn(5000), "b": torch.arange(9)}
+    for other in ({}, {"c": torch.randn(3, 4)}, {"c": torch.randn(3, 4).T}, {"c": plain["a"]}):
+        found = tables(*((tuple(each), list(each.values())) for each in (plain, {}, other)))
+        assert found == [{n: fingerprint(t) for n, t in e.items()} for e in (plain, {}, other)]
+
+
+def test_a_flat_parameter_in_the_place_of_another_is_a_shard():
+    plain, flat = torch.ones(4), torch.ones(4)
+    flat._is_flat_param = True
+    assert [table({"a": each})["a"].shard for each in (plain, flat, plain)] == [False, True, False]
 
 
 def test_only_copies_count_as_held_memory():

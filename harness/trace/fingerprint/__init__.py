@@ -6,22 +6,22 @@ them up, and on a GPU one in Triton. Where either cannot be had, torch's operato
 results stay there until one of them is needed.
 """
 
-import functools
-import math
+import itertools
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import torch
 from torch import Tensor
 
-from ..tensors import NO_TENSORS, ROW, Column, Fingerprint, Layout, Tensors
-from . import gpu, native, operators, pieces
+from ..tensors import NO_TENSORS, ROW, Column, Fingerprint, Tensors
+from . import gpu, native, operators, pieces, readings
 from .pieces import Piece
+from .transfer import Packed as Packed
 from .transfer import Result
 
-#: Bytes, or the means to fetch them from a device.
-Packed = bytes | Callable[[], bytes]
+#: The names in a table, and its tensors in the same order.
+Named = tuple[tuple[str, ...], Sequence[Tensor]]
 
 # Pieces may be dense copies, and a training has no memory to spare for all of them at once.
 _MOST_HELD = 64 << 20
@@ -29,19 +29,23 @@ _MOST_HELD = 64 << 20
 
 def table(named: Mapping[str, Tensor]) -> Tensors:
     """The fingerprints of these tensors as they are now."""
-    if not named:
-        return NO_TENSORS
-    tensors: Collection[Tensor] = named.values()
+    return tables((tuple(named), tuple(named.values())))[0]
+
+
+def tables(*named: Named) -> list[Tensors]:
+    """Several tables at once, which is quicker than one after the other."""
+    names, parts = zip(*named, strict=True)
+    if not (tensors := list(itertools.chain(*parts))):
+        return [NO_TENSORS] * len(named)
+    shards = list(map(hasattr, tensors, itertools.repeat("_is_flat_param")))
     if threading.active_count() > 1:
         # These keep the memory, should another thread give a tensor new data meanwhile.
         tensors = [tensor.detach() for tensor in tensors]
-    addresses = list(map(native.address, tensors))
-    if all(addresses) and (kernel := native.load()):
-        traits = tuple([(tensor.dtype, tensor.shape) for tensor in tensors])
-        is_flat = tuple(["_is_flat_param" in tensor.__dict__ for tensor in named.values()])
-        layout, described = _plain(tuple(named), traits, is_flat)
-        return Tensors(layout, native.fingerprints(kernel, described, addresses))
-    return _table(pieces.piece(name, tensor) for name, tensor in named.items())
+    if found := readings.read(names, tensors, shards):
+        return found
+    if len(named) > 1:
+        return [tables(each)[0] for each in named]
+    return [_table(map(pieces.piece, names[0], parts[0]))]
 
 
 def fingerprint(tensor: Tensor, start: int = 0) -> Fingerprint:
@@ -64,19 +68,6 @@ def sample_digests(batch: Tensor) -> Packed:
         return native.sample_digests(kernel, batch, address)
     with torch._C._DisableAutocast():
         return gpu.sample_digests(batch) or Result(operators.sample_digests(batch))
-
-
-@functools.lru_cache(maxsize=64)
-def _plain(
-    names: tuple[str, ...],
-    traits: tuple[tuple[torch.dtype, torch.Size], ...],
-    is_flat: tuple[bool, ...],
-) -> tuple[Layout, bytes]:
-    layout = tuple(
-        Column(name, str(dtype).removeprefix("torch."), tuple(shape), is_shard)
-        for name, (dtype, shape), is_shard in zip(names, traits, is_flat, strict=True)
-    )
-    return layout, native.describe((dtype, math.prod(shape), 0) for dtype, shape in traits)
 
 
 def _table(parts: Iterable[Piece]) -> Tensors:

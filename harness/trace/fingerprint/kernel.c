@@ -1,20 +1,33 @@
 /* Digests and sketches of tensors in main memory, in one pass and without a copy.
  * docs/formats.md defines both, and operators.py computes the same on any device. */
 
+#include <fenv.h>
 #include <math.h>
 #include <stdint.h>
+#include <stdlib.h>
 #include <string.h>
 #ifdef __AVX2__
 #include <immintrin.h>
 #endif
 
 enum { BUCKETS = 8, WIDTH = BUCKETS * 509 };
+/* Rows in a task, tasks that the threads are given at a time, and elements worth waking them for. */
+enum { TASK_ROWS = 16, WAVE = 512, WORTH_SHARING = 1 << 18 };
 
 /* In the order of KINDS in native.py. */
 enum { FLOAT32, FLOAT64, BFLOAT16, FLOAT16, INT64, INT32, INT16, INT8, UINT8, BOOL };
 
 typedef struct { int64_t kind, count, start; } Piece;
 typedef struct { uint64_t digest; double sketch[BUCKETS], squares; } Fingerprint;
+typedef struct { double sums[BUCKETS], squares[BUCKETS]; } Row;
+/* Each row has sums of its own. They are added up in order, whichever thread has made them. */
+typedef struct {
+    const void *data;
+    Piece piece;
+    Fingerprint *out;
+    uint64_t digest;
+    Row rows[TASK_ROWS];
+} Task;
 
 static int32_t column_keys[WIDTH];
 static uint32_t column_signs[WIDTH]; /* a float's sign bit */
@@ -85,21 +98,24 @@ static inline double from_float16(uint16_t bits) {
     return bits >> 15 ? -size : size;
 }
 
-#define DEFINE_SKETCH(name, Element, to_number)                                          \
-    static void name(const Element *data, Piece piece, Fingerprint *out) {               \
-        EACH_ROW(piece.start, piece.count) {                                             \
-            double sums[BUCKETS] = {0}, squares[BUCKETS] = {0};                          \
-            for (int64_t i = 0; i < width; i += BUCKETS)                                 \
-                for (int lane = 0; lane < BUCKETS && i + lane < width; lane++) {         \
-                    double value = to_number(data[done + i + lane]);                     \
-                    sums[lane] += value * from_bits(0x3F800000 | column_signs[column + i + lane]); \
-                    squares[lane] += value * value;                                      \
-                }                                                                        \
-            for (int lane = 0; lane < BUCKETS; lane++) {                                 \
-                out->sketch[(column + lane) % BUCKETS] += row_sign(row) * sums[lane];    \
-                out->squares += squares[lane];                                           \
-            }                                                                            \
-        }                                                                                \
+static inline float column_sign(int64_t at) { return from_bits(0x3F800000 | column_signs[at]); }
+
+#define DEFINE_SKETCH(name, Element, to_number)                                   \
+    static void name(const Element *data, Piece piece, Row *out) {                \
+        EACH_ROW(piece.start, piece.count) {                                      \
+            double sums[BUCKETS] = {0}, squares[BUCKETS] = {0};                   \
+            for (int64_t i = 0; i < width; i += BUCKETS)                          \
+                for (int lane = 0; lane < BUCKETS && i + lane < width; lane++) {  \
+                    double value = to_number(data[done + i + lane]);              \
+                    sums[lane] += value * column_sign(column + i + lane);         \
+                    squares[lane] += value * value;                               \
+                }                                                                 \
+            for (int lane = 0; lane < BUCKETS; lane++) {                          \
+                out->sums[(column + lane) % BUCKETS] = sums[lane];                \
+                out->squares[lane] = squares[lane];                               \
+            }                                                                     \
+            out++;                                                                \
+        }                                                                         \
     }
 
 DEFINE_SKETCH(sketch_float32, float, (double))
@@ -112,25 +128,9 @@ DEFINE_SKETCH(sketch_int16, int16_t, (double))
 DEFINE_SKETCH(sketch_int8, int8_t, (double))
 DEFINE_SKETCH(sketch_uint8, uint8_t, (double))
 
-static void add(const void *data, Piece piece, Fingerprint *out) {
-    out->digest += digest(data, piece);
-    switch (piece.kind) {
-    case FLOAT32: sketch_float32(data, piece, out); break;
-    case FLOAT64: sketch_float64(data, piece, out); break;
-    case BFLOAT16: sketch_bfloat16(data, piece, out); break;
-    case FLOAT16: sketch_float16(data, piece, out); break;
-    case INT64: sketch_int64(data, piece, out); break;
-    case INT32: sketch_int32(data, piece, out); break;
-    case INT16: sketch_int16(data, piece, out); break;
-    case INT8: sketch_int8(data, piece, out); break;
-    default: sketch_uint8(data, piece, out);
-    }
-}
-
 #ifdef __AVX2__
 /* Nearly all bytes of a training are float32. `width` is a multiple of BUCKETS. */
-static void add_float32_row(const float *data, int64_t row, int64_t column, int64_t width,
-                            Fingerprint *out) {
+static uint64_t float32_row(const float *data, int64_t column, int64_t width, Row *out) {
     __m256i products = _mm256_setzero_si256();
     __m256d low = _mm256_setzero_pd(), high = low, squares[4] = {low, low, low, low};
     for (int64_t i = 0; i < width; i += BUCKETS) {
@@ -152,32 +152,180 @@ static void add_float32_row(const float *data, int64_t row, int64_t column, int6
         /* The processor's own prefetching stops at the end of each page. */
         __builtin_prefetch(data + i + 2048);
     }
-    __m256d all = squares[0] + squares[1] + squares[2] + squares[3];
-    for (int lane = 0; lane < 4; lane++) {
-        out->digest += (uint64_t)products[lane] * row_key(row);
-        out->sketch[lane] += row_sign(row) * low[lane];
-        out->sketch[lane + 4] += row_sign(row) * high[lane];
-        out->squares += all[lane];
+    _mm256_storeu_pd(out->sums, low);
+    _mm256_storeu_pd(out->sums + 4, high);
+    _mm256_storeu_pd(out->squares, squares[0] + squares[1] + squares[2] + squares[3]);
+    _mm256_storeu_pd(out->squares + 4, _mm256_setzero_pd());
+    return (uint64_t)products[0] + products[1] + products[2] + products[3];
+}
+
+#ifdef __AVX512F__
+enum { ABREAST = 4 };
+
+static inline __m256d low_half(__m512d all) { return _mm512_castpd512_pd256(all); }
+static inline __m256d high_half(__m512d all) { return _mm512_extractf64x4_pd(all, 1); }
+
+/* The same sums, bit for bit, of several whole rows at once. These share the loads of their keys,
+ * and keep more reads from memory under way. */
+static uint64_t float32_rows(const float *data, int64_t row, Row *out) {
+    __m512i products[ABREAST] = {0};
+    __m512d sums[ABREAST] = {0}, even[ABREAST] = {0}, odd[ABREAST] = {0};
+    int i = 0;
+    for (; i < WIDTH - BUCKETS; i += 2 * BUCKETS) {
+        __m512i keys = _mm512_loadu_si512(column_keys + i), odd_keys = _mm512_srli_epi64(keys, 32);
+        __m512 signs = (__m512)(_mm512_loadu_si512(column_signs + i) | (__m512i)_mm512_set1_ps(1));
+        __m512d first_signs = _mm512_cvtps_pd((__m256)low_half((__m512d)signs));
+        __m512d second_signs = _mm512_cvtps_pd((__m256)high_half((__m512d)signs));
+#pragma GCC unroll 8
+        for (int r = 0; r < ABREAST; r++) {
+            const float *at = data + r * WIDTH + i;
+            __m512i words = _mm512_loadu_si512(at);
+            __m512i more = _mm512_mul_epi32(_mm512_srli_epi64(words, 32), odd_keys);
+            more = _mm512_add_epi64(more, _mm512_mul_epi32(words, keys));
+            products[r] = _mm512_add_epi64(products[r], more);
+            __m512d first = _mm512_cvtps_pd(_mm256_loadu_ps(at));
+            __m512d second = _mm512_cvtps_pd(_mm256_loadu_ps(at + BUCKETS));
+            sums[r] = _mm512_fmadd_pd(first, first_signs, sums[r]);
+            sums[r] = _mm512_fmadd_pd(second, second_signs, sums[r]);
+            even[r] = _mm512_fmadd_pd(first, first, even[r]);
+            odd[r] = _mm512_fmadd_pd(second, second, odd[r]);
+            __builtin_prefetch(at + ABREAST * WIDTH);
+        }
+    }
+    /* A row has an odd number of groups, so one is left. */
+    __m512i keys = _mm512_cvtepi32_epi64(_mm256_loadu_si256((const void *)(column_keys + i)));
+    __m256 signs = _mm256_loadu_ps((const float *)column_signs + i);
+    uint64_t total = 0;
+#pragma GCC unroll 8
+    for (int r = 0; r < ABREAST; r++) {
+        __m256 values = _mm256_loadu_ps(data + r * WIDTH + i);
+        __m512i words = _mm512_cvtepi32_epi64((__m256i)values);
+        products[r] = _mm512_add_epi64(products[r], _mm512_mul_epi32(words, keys));
+        for (int lane = 0; lane < 8; lane++) total += products[r][lane] * row_key(row + r);
+        __m512d last = _mm512_cvtps_pd(_mm256_xor_ps(values, signs));
+        even[r] = _mm512_fmadd_pd(last, last, even[r]);
+        __m256d squares = low_half(odd[r]) + high_half(odd[r]) + low_half(even[r]);
+        _mm512_storeu_pd(out[r].sums, sums[r] + last);
+        _mm256_storeu_pd(out[r].squares, squares + high_half(even[r]));
+        _mm256_storeu_pd(out[r].squares + 4, _mm256_setzero_pd());
+    }
+    return total;
+}
+#endif
+
+static uint64_t float32_groups(const float *data, Piece piece, Row *out) {
+    uint64_t total = 0;
+    EACH_ROW(piece.start, piece.count) {
+#ifdef __AVX512F__
+        if (!column && piece.count - done >= ABREAST * WIDTH) {
+            total += float32_rows(data + done, row, out);
+            width = ABREAST * WIDTH, row += ABREAST - 1, out += ABREAST;
+            continue;
+        }
+#endif
+        total += float32_row(data + done, column, width, out++) * row_key(row);
+    }
+    return total;
+}
+#endif
+
+static void work(Task *task) {
+    const void *data = task->data;
+    Piece piece = task->piece;
+    Row *out = task->rows;
+#ifdef __AVX2__
+    if (piece.kind == FLOAT32 && !(piece.start % BUCKETS) && !(piece.count % BUCKETS)) {
+        task->digest = float32_groups(data, piece, out);
+        return;
+    }
+#endif
+    task->digest = digest(data, piece);
+    switch (piece.kind) {
+    case FLOAT32: sketch_float32(data, piece, out); break;
+    case FLOAT64: sketch_float64(data, piece, out); break;
+    case BFLOAT16: sketch_bfloat16(data, piece, out); break;
+    case FLOAT16: sketch_float16(data, piece, out); break;
+    case INT64: sketch_int64(data, piece, out); break;
+    case INT32: sketch_int32(data, piece, out); break;
+    case INT16: sketch_int16(data, piece, out); break;
+    case INT8: sketch_int8(data, piece, out); break;
+    default: sketch_uint8(data, piece, out);
     }
 }
 
-static void add_float32(const float *data, Piece piece, Fingerprint *out) {
-    int64_t head = -piece.start & (BUCKETS - 1);
-    if (piece.count < head + BUCKETS) return add(data, piece, out);
-    int64_t body = (piece.count - head) / BUCKETS * BUCKETS, end = head + body;
-    add(data, (Piece){FLOAT32, head, piece.start}, out);
-    EACH_ROW(piece.start + head, body) add_float32_row(data + head + done, row, column, width, out);
-    add(data + end, (Piece){FLOAT32, piece.count - end, piece.start + end}, out);
+static void add_up(const Task *task) {
+    Fingerprint total = *task->out;
+    const Row *each = task->rows;
+    total.digest += task->digest;
+    EACH_ROW(task->piece.start, task->piece.count) {
+        for (int lane = 0; lane < BUCKETS; lane++) {
+            total.sketch[lane] += row_sign(row) * each->sums[lane];
+            total.squares += each->squares[lane];
+        }
+        each++;
+    }
+    *task->out = total;
 }
-#else
-#define add_float32 add
-#endif
 
-/* `out` comes in as zeros. */
-void fingerprints(int count, const Piece *pieces, const void **data, Fingerprint *out) {
-    for (int i = 0; i < count; i++)
-        if (pieces[i].kind == FLOAT32) add_float32(data[i], pieces[i], out + i);
-        else add(data[i], pieces[i], out + i);
+/* How many of a piece's elements, from `done` on, make its next task. */
+static int64_t next_count(Piece piece, int64_t done) {
+    int64_t start = piece.start + done, left = piece.count - done;
+#ifdef __AVX2__
+    /* What is no whole group, at either end, is a task of its own. */
+    int64_t head = -piece.start & (BUCKETS - 1);
+    if (piece.kind == FLOAT32 && piece.count >= head + BUCKETS && left >= BUCKETS)
+        left = done < head ? head : left / BUCKETS * BUCKETS;
+#endif
+    int64_t most = TASK_ROWS * WIDTH - start % WIDTH;
+    return left < most ? left : most;
+}
+
+/* OpenMP's GOMP_parallel. With 0 threads it takes the calling thread's team as it is. */
+typedef void Parallel(void (*body)(void *), void *argument, unsigned threads, unsigned flags);
+typedef struct { Task *tasks; int count, next; fenv_t modes; } Wave;
+
+static void share(void *argument) {
+    Wave *wave = argument;
+    /* torch.set_flush_denormal reaches only the thread that calls it. */
+    fenv_t own;
+    fegetenv(&own);
+    fesetenv(&wave->modes);
+    for (int at; (at = __atomic_fetch_add(&wave->next, 1, __ATOMIC_RELAXED)) < wave->count;)
+        work(wave->tasks + at);
+    fesetenv(&own);
+}
+
+static void work_off(Wave *wave, Parallel *parallel) {
+    if (parallel && wave->count > 1) {
+        fegetenv(&wave->modes);
+        parallel(share, wave, 0, 0);
+    } else if (wave->count) {
+        work(wave->tasks);
+    }
+    for (int at = 0; at < wave->count; at++) add_up(wave->tasks + at);
+    wave->count = wave->next = 0;
+}
+
+/* `request` is the number of pieces, a Parallel or 0, and then the address of each piece.
+ * `out` comes in as zeros. */
+void fingerprints(const int64_t *request, const Piece *pieces, Fingerprint *out) {
+    int64_t elements = 0;
+    for (int64_t i = 0; i < request[0]; i++) elements += pieces[i].count;
+    Task only, *many = request[1] && elements >= WORTH_SHARING ? malloc(WAVE * sizeof only) : NULL;
+    Parallel *parallel = many ? (Parallel *)request[1] : NULL;
+    Wave wave = {many ? many : &only};
+    for (int64_t i = 0; i < request[0]; i++) {
+        Piece piece = pieces[i];
+        for (int64_t done = 0, count; (count = next_count(piece, done)); done += count) {
+            Task *task = wave.tasks + wave.count++;
+            task->data = (const char *)request[2 + i] + done * size_of(piece.kind);
+            task->piece = (Piece){piece.kind, count, piece.start + done};
+            task->out = out + i;
+            if (wave.count == (many ? WAVE : 1)) work_off(&wave, parallel);
+        }
+    }
+    work_off(&wave, parallel);
+    free(many);
 }
 
 /* `request` is the data's address, its kind, the number of samples and the elements in each. */

@@ -1,5 +1,7 @@
 """Tells whether a kernel can read a tensor in place."""
 
+from collections.abc import Sequence
+
 import torch
 
 _ORDINARY = (torch.Tensor, torch.nn.Parameter)
@@ -16,3 +18,10 @@ def address(tensor: torch.Tensor) -> int:
         and (not tensor.storage_offset() or tensor.untyped_storage().nbytes())
     )
     return tensor.data_ptr() if is_readable else 0
+
+
+def addresses(tensors: Sequence[torch.Tensor]) -> list[int] | None:
+    """Of tensors that are known to be readable, unless one has lost its memory."""
+    is_any_view = any(map(torch.Tensor.storage_offset, tensors))
+    found = list(map(address if is_any_view else torch.Tensor.data_ptr, tensors))
+    return found if all(found) else None

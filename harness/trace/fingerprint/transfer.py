@@ -2,8 +2,12 @@
 
 import ctypes
 import threading
+from collections.abc import Callable
 
 import torch
+
+#: Bytes, or the means to fetch them from a device.
+Packed = bytes | Callable[[], bytes]
 
 
 class Result:

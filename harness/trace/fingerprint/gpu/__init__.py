@@ -1,6 +1,7 @@
 """Fingerprints by a Triton kernel. Where these functions give None, torch's operators take over."""
 
 import contextlib
+import operator
 import os
 from collections.abc import Callable, Sequence
 
@@ -22,6 +23,7 @@ _checked: set[torch.device] = set()
 # Each sample takes a program, which is wasteful for very many.
 _MOST_SAMPLES = 4096
 _LONGEST_REASON = 200
+_element_size = operator.attrgetter("dtype.itemsize")
 
 
 def takes(tensor: Tensor) -> bool:
@@ -40,6 +42,15 @@ def fingerprints(flats: Sequence[Tensor], starts: Sequence[int]) -> Callable[[],
         return None
     spans = (Span(flat.dtype, len(flat), start) for flat, start in zip(flats, starts, strict=True))
     return _rows(tuple(spans), addresses, flats[0].device)
+
+
+def fingerprints_at(
+    spans: tuple[Span, ...], addresses: tuple[int, ...], device: torch.device
+) -> Callable[[], bytes] | None:
+    """The same for tensors of dtypes that it takes, which are known to lie at these addresses."""
+    is_aligned = not any(map(operator.mod, addresses, map(_element_size, spans)))
+    is_taken = device.type in DEVICE_TYPES and device not in failures
+    return _rows(spans, addresses, device) if is_aligned and is_taken else None
 
 
 def sample_digests(batch: Tensor) -> Callable[[], bytes] | None:

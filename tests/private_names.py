@@ -12,7 +12,8 @@ from harness.probe.inspection import start
 from harness.probe.replay import choice, pins, watcher
 
 PACKAGE = Path(hooks.__file__).parents[2]
-_PRIVATE = re.compile(r"_[A-Za-z]\w*(?<!__)")
+# Dynamo's guards have no underscore, but lie in a private module.
+_PRIVATE = re.compile(r"_[A-Za-z]\w*(?<!__)|TensorGuards")
 
 
 def patches():

@@ -86,5 +86,6 @@ def test_the_training_finishes_and_the_verdict_says_what_was_not_seen(runs, labe
         assert "not seen" not in str(verdict)
         return
     said = [note for note in verdict.notes if name in note]
-    assert any(f"not seen: {TITLES[each]}" in note for each in evidence for note in said), verdict
+    titles = [TITLES[each] for each in evidence if each]
+    assert any(f"not seen: {title}" in note for title in titles for note in said), verdict
     assert verdict.verdict == ("inconclusive" if Evidence.STEPS in evidence else "pass"), verdict

@@ -33,4 +33,5 @@ PATCHES = [
     ),
     *reading(Evidence.SHARDS, "torch.distributed.fsdp:FlatParameter._is_flat_param"),
     *reading(None, "torch.amp:GradScaler._scale", "torch.amp:GradScaler._growth_tracker"),
+    *reading(None, "torch:_C._dynamo.guards.TensorGuards"),
 ]

@@ -1,6 +1,5 @@
 """Follows which tensors outside the optimizers lie in modules that nothing has called."""
 
-import weakref
 from collections.abc import Container
 
 from ...trace.events import Idle
@@ -10,17 +9,13 @@ from ..state.tensors import Index
 class IdleTensors:
     def __init__(self, called: Container[int]) -> None:
         self._called = called
-        self._index: weakref.ref[Index] | None = None
         self._told: set[str] = set()
         self._idle: dict[str, int] = {}
 
     def news(self, index: Index | None = None) -> Idle | None:
-        """What the trace has not been told yet: after a module's first call, or at a step."""
+        """What the trace has not been told yet: after a module's first call, or of a new index."""
         new = []
         if index:
-            if self._index and self._index() is index:
-                return None
-            self._index = weakref.ref(index)
             new = [name for name in index.holders if name not in self._told]
             self._told.update(new)
             self._idle |= {n: at for n, at in index.holders.items() if n in self._idle}

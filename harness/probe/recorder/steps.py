@@ -30,7 +30,7 @@ from ...trace.events import (
     Save,
     SavedFile,
 )
-from ...trace.fingerprint import gpu, table
+from ...trace.fingerprint import gpu, table, tables, team
 from ...trace.records import Step
 from ...trace.tensors import Tensors
 from ...trace.writer import TraceWriter
@@ -81,6 +81,8 @@ class StepRecorder:
         #: The thread that made the first step; None until then.
         self._thread: threading.Thread | None = None
         self._step: Step | None = None
+        #: The names under which the last step was entered.
+        self._entered_with: Index | None = None
         self._had_backward = False
         self._precisions: set[str] = set()
         self._writer.begin(after_trial=after_trial, inferred=self.is_inferred)
@@ -96,14 +98,15 @@ class StepRecorder:
             for each in self._interventions:
                 each.entering(self._at)
             state = self._inventory.state()
-            step, live = Step(entered=moment), Live(self._inventory, state)
-            for kind in kinds.ENTERING:
-                kind.read(live, step)
+            step = Step(entered=moment)
+            kinds.read_entering(Live(self._inventory, state), step)
             self._step = step
-            self.note_idle(state.names)
+            if state.names is not self._entered_with:
+                self._entered_with = state.names
+                self.note_idle(state.names)
             if settings.uses_tf32(state):
                 self._precisions.add("tf32")
-        if moment == "forward":
+        if self._interventions and moment == "forward":
             self._computing()
         return self._step
 
@@ -157,21 +160,26 @@ class StepRecorder:
             each.updating(self._at, optimizer)
         step, state = self.under_way, self._inventory.state()
         live = Live(self._inventory, state, optimizer)
-        if [column[0] for column in step.weights_in.layout] != list(state.weights):
+        if (
+            state.names is not self._entered_with
+            and tuple(step.weights_in) != state.names.weights.names
+        ):
             # The optimizer was made, or a lazy module filled, after the forward pass began.
-            kinds.WEIGHTS.read(live, step)
-            kinds.SIDE_STATE.read(live, step)
+            kinds.read_tables(state, step, kinds.WEIGHTS, kinds.SIDE_STATE)
         for kind in kinds.BEFORE_UPDATE:
             kind.read(live, step)
         step.draws = not rngs.digests("torch").items() <= step.rng.items()
         return state
 
     def after_update(self, optimizer: Optimizer, state: State | None) -> None:
-        if state is None or state.names.buffers:
+        if state is None or state.names.buffers.names:
             # The update changes weights in place, but a hook of it may replace a buffer.
             state = self._inventory.state()
         step = self.under_way
-        step.weights, step.buffers = table(state.weights), table(state.buffers)
+        weights = state.names.weights.among(state.found)
+        if not self.is_inferred:
+            team.note_update(weights[1])
+        step.weights, step.buffers = tables(weights, state.names.buffers.among(state.found))
         precisions = self._precisions
         self._finish(step, counts=self._leads(optimizer))
         if step.entered == "backward":
@@ -303,15 +311,16 @@ class StepRecorder:
         self.turn = 0 if counts else self.turn + 1
         step.number, step.turn, step.time = self.number, self.turn, time.time()
         step.batches, step.precisions = self.batches.take(), sorted(self._precisions)
-        step.losses = numbers.kept(step.losses)
-        step.gradient_scale = numbers.kept(step.gradient_scale)
+        if not _PLAIN.issuperset(map(type, (*step.losses, step.gradient_scale))):
+            step.losses = numbers.kept(step.losses)
+            step.gradient_scale = numbers.kept(step.gradient_scale)
         if not _PLAIN.issuperset(map(type, step.settings.values())):
             step.settings = {name: numbers.kept(value) for name, value in step.settings.items()}
         if self.number < _MEMORY_EVERY or not self.number % _MEMORY_EVERY:
             self._memory = memory.peaks()
         step.memory, step.gpu_memory = self._memory
         self._writer.step(step)
-        for reason in set(gpu.failures.values()) - self._fallbacks:
+        for reason in set(gpu.failures.values()) - self._fallbacks if gpu.failures else ():
             self._fallbacks.add(reason)
             self.event(FALLBACK, Fallback(reason=reason))
         self.saves.stepped(self.number, step.weights.digests)

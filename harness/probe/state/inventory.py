@@ -37,6 +37,9 @@ class Inventory:
         self._sharded = ShardedParameters()
         self._new_optimizer = False
         self._index: Index | None = None
+        self._census: object = None
+        #: The inventory to which things are added.
+        self._source = self
         #: How many things have been added.
         self.clock = 0
         #: The ids of the modules that were called, alone or as part of another.
@@ -92,11 +95,17 @@ class Inventory:
             if len(self.live(Optimizer)) > 1:
                 # One may be garbage, and when that gets collected differs from run to run.
                 gc.collect()
-        modules, optimizers = self.live(Module), self.live(Optimizer)
-        if self._index and (state := self._index.state(modules, optimizers)):
+        # Unless one of these differs, no module has come or gone.
+        census = self._source.clock, len(self.entries[Module]), identity.trial()
+        if census != self._census:
+            self._census = census
+            if self._index and not self._index.is_of(self.live(Module)):
+                self._index = None
+        optimizers = self.live(Optimizer)
+        if self._index and (state := self._index.state(optimizers)):
             return state
         self._index = Index(
-            modules, optimizers, self._variable_name, self._sharded, self._IS_INFERRED
+            self.live(Module), optimizers, self._variable_name, self._sharded, self._IS_INFERRED
         )
         return self._index.first_state()
 
@@ -115,7 +124,7 @@ class InferredInventory(Inventory):
 
     def __init__(self, real: Inventory) -> None:
         super().__init__()
-        self.entries, self.called = real.entries, real.called
+        self.entries, self.called, self._source = real.entries, real.called, real
         self.by_hand = ByHand()
         self._keras: list[KerasOptimizer] = []
 

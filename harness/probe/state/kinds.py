@@ -1,6 +1,8 @@
 """Each kind of a training's state: how a trace reads it, and how a replay keeps and restores it."""
 
 import copy
+import itertools
+import operator
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, ClassVar, Literal, NamedTuple, cast
 
@@ -10,7 +12,7 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
 from ...protocol.plan import Part
-from ...trace.fingerprint import table
+from ...trace.fingerprint import Named, table, tables
 from ...trace.records import SPEED_OPTIONS, Step
 from ...trace.rngs import Rng
 from ...trace.tensors import Tensors
@@ -25,6 +27,8 @@ from .updaters import Updater
 #: A snapshot is taken as the first kept step is entered, as each one is, or before each update.
 #: Gradients are large, so only some updates have theirs.
 Moment = Literal["start", "entering", "update", "gradients"]
+
+_grad_of = operator.attrgetter("grad")
 
 
 class Live(NamedTuple):
@@ -63,16 +67,21 @@ class Kind:
         return kept
 
 
-class _ModelTensors(Kind):
-    """Tensors of modules, as the table `field` of a step has them."""
+class _Table(Kind):
+    """Tensors, as the table `field` of a step has them."""
 
     field: ClassVar[str]
 
-    def tensors(self, state: State) -> dict[str, Tensor]:
+    def named(self, state: State) -> Named:
         raise NotImplementedError
 
     def read(self, live: Live, step: Step) -> None:
-        setattr(step, self.field, table(self.tensors(live.state)))
+        read_tables(live.state, step, self)
+
+
+class _ModelTensors(_Table):
+    def tensors(self, state: State) -> dict[str, Tensor]:
+        return dict(zip(*self.named(state), strict=True))
 
     def snapshot(self, live: Live) -> Any:
         return _gathered(self.tensors(live.state))
@@ -86,33 +95,29 @@ class _ModelTensors(Kind):
 class Weights(_ModelTensors):
     causes, field = ("weights",), "weights_in"
 
-    def tensors(self, state: State) -> dict[str, Tensor]:
-        return state.weights
+    def named(self, state: State) -> Named:
+        return state.names.weights.among(state.found)
 
 
 class Buffers(_ModelTensors):
     causes, field = ("buffers",), "buffers_in"
 
-    def tensors(self, state: State) -> dict[str, Tensor]:
-        return state.buffers
+    def named(self, state: State) -> Named:
+        return state.names.buffers.among(state.found)
 
 
 class SideState(_ModelTensors):
     causes, field = ("side-state",), "side_in"
 
-    def tensors(self, state: State) -> dict[str, Tensor]:
-        return state.side
+    def named(self, state: State) -> Named:
+        return state.names.side.among(state.found)
 
 
-class OptimizerState(Kind):
-    causes = ("optimizer-state",)
+class OptimizerState(_Table):
+    causes, field = ("optimizer-state",), "optimizer_in"
 
-    def read(self, live: Live, step: Step) -> None:
-        state = live.state
-        step.optimizer_in = found = table(state.optimizer)
-        if len(state.optimizers) > 1 and any(map(is_zero, state.optimizers)):
-            # Each rank has the state of some parameters only.
-            step.optimizer_in = found.under(tuple(each._replace(part=0) for each in found.layout))
+    def named(self, state: State) -> Named:
+        return state.optimizer_entries()
 
     def snapshot(self, live: Live) -> Any:
         names = {id(weight): name for name, weight in live.state.weights.items()}
@@ -219,11 +224,15 @@ class Gradients(Kind):
 
     def read(self, live: Live, step: Step) -> None:
         state = live.state
-        is_alone = len(state.optimizers) <= 1
-        weights = state.weights if is_alone else _weights_of(live.optimizer, state)
-        step.gradients = _gradients(weights, live.optimizer)
-        step.gradient_scale = cast(float, promised(_loss_scale(live.optimizer)))
-        if state.names.unowned:
+        optimizer = live.optimizer
+        if len(state.optimizers) > 1 or isinstance(optimizer, Updater):
+            weights = _weights_of(optimizer, state) if len(state.optimizers) > 1 else state.weights
+            step.gradients = _gradients(weights, optimizer)
+        else:
+            (step.gradients,) = tables(_own_gradients(*state.names.weights.among(state.found)))
+        scale = _loss_scale(optimizer)
+        step.gradient_scale = scale if type(scale) is float else cast(float, promised(scale))
+        if state.names.unowned.names:
             step.unowned_gradients = _gradients(state.unowned)
 
     def snapshot(self, live: Live) -> Any:
@@ -247,9 +256,26 @@ class Gradients(Kind):
 
 WEIGHTS, SIDE_STATE, OPTIMIZER_STATE, RNGS = Weights(), SideState(), OptimizerState(), Rngs()
 #: What is read as a step is entered, and what before its update.
-ENTERING = (WEIGHTS, Buffers(), OPTIMIZER_STATE, SIDE_STATE, Modes(), RNGS)
+_TABLES, _OTHERS = (WEIGHTS, Buffers(), OPTIMIZER_STATE, SIDE_STATE), (Modes(), RNGS)
+ENTERING = (*_TABLES, *_OTHERS)
 BEFORE_UPDATE = (Gradients(), Settings(), Scalers())
 KINDS = (*ENTERING, *BEFORE_UPDATE)
+
+
+def read_entering(live: Live, step: Step) -> None:
+    read_tables(live.state, step, *_TABLES)
+    for kind in _OTHERS:
+        kind.read(live, step)
+
+
+def read_tables(state: State, step: Step, *kinds: _Table) -> None:
+    for kind, found in zip(kinds, tables(*[kind.named(state) for kind in kinds]), strict=True):
+        setattr(step, kind.field, found)
+    optimizers = state.optimizers
+    if len(optimizers) > 1 and OPTIMIZER_STATE in kinds and any(map(is_zero, optimizers)):
+        # Each rank has the state of some parameters only.
+        parts = tuple(each._replace(part=0) for each in step.optimizer_in.layout)
+        step.optimizer_in = step.optimizer_in.under(parts)
 
 
 def _weights_of(optimizer: Optimizer, state: State) -> dict[str, Tensor]:
@@ -261,7 +287,15 @@ def _gradients(parameters: Mapping[str, Tensor], optimizer: Optimizer | None = N
     if isinstance(optimizer, Updater):
         given = optimizer.gradients
         return table({name: given[id(p)] for name, p in parameters.items() if id(p) in given})
-    return table({name: grad for name, p in parameters.items() if (grad := p.grad) is not None})
+    return tables(_own_gradients(tuple(parameters), parameters.values()))[0]
+
+
+def _own_gradients(names: tuple[str, ...], parameters: Iterable[Tensor]) -> Named:
+    found = list(map(_grad_of, parameters))
+    if type(None) not in map(type, found):
+        return names, found
+    present = [each is not None for each in found]
+    return tuple(itertools.compress(names, present)), list(itertools.compress(found, present))
 
 
 def _gradient(parameter: Tensor, optimizer: Optimizer) -> Tensor | None:

@@ -10,6 +10,7 @@ from .numbers import promised
 from .tensors import Index, State, unique
 
 PLAIN = (float, int, bool, str)
+_SEQUENCES = (list, tuple)
 _nn = torch.nn
 _CONVOLUTION = (
     *(_nn.Conv1d, _nn.Conv2d, _nn.Conv3d),
@@ -22,7 +23,9 @@ _BATCH_NORM: Any = getattr(_nn.modules.batchnorm, "_BatchNorm", ())
 
 def eval_mode(names: Index) -> dict[str, str]:
     """The trained models in eval mode, and the layers in it to which the mode matters."""
-    found = {}
+    found: dict[str, str] = {}
+    if names.is_all_in_training():
+        return found
     for name, module in names.modules().items():
         if module.training:
             continue
@@ -65,7 +68,7 @@ def add_settings(found: dict[str, Any], prefix: str, values: dict[Any, Any], hid
     for key, value in values.items():
         if value is None or not isinstance(key, str) or key.startswith(hidden):
             continue
-        if isinstance(value, list | tuple):
+        if isinstance(value, _SEQUENCES):
             numbers = [promised(each) for each in value[:64]]
             value = numbers if None not in numbers else None
         elif not isinstance(value, PLAIN):

@@ -1,8 +1,10 @@
 """The tensors of the live modules and optimizers, under the user's names."""
 
 import itertools
+import operator
 import weakref
-from collections.abc import Callable, Container, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -10,6 +12,7 @@ from torch import Tensor
 from torch.nn import Module
 from torch.optim import Optimizer
 
+from ...trace.fingerprint import Named
 from .keras import KerasVariable, keras_models
 from .leaves import as_tensor, has_data, leaves
 from .modules import all_tensors, children, own_tensors, parts
@@ -18,8 +21,23 @@ from .sharding import ShardedParameters, flat_partitions, is_zero
 # Each holds the user's model as its only child, and is left out of names.
 _WRAPPERS = ("DistributedDataParallel", "DataParallel", "OptimizedModule")
 
-#: Names, each with a place in a list.
-Places = list[tuple[str, int]]
+# Tells live objects apart as `id` does, but raises no audit event, which would call Python.
+_identity = object.__hash__
+
+
+class Places:
+    """Names, each with a place in a list."""
+
+    __slots__ = ("names", "places")
+
+    def __init__(self, places: dict[str, int]) -> None:
+        self.names, self.places = tuple(places), tuple(places.values())
+
+    def among(self, found: Sequence[Any]) -> Named:
+        return self.names, list(map(found.__getitem__, self.places))
+
+    def by_name(self, found: Sequence[Any]) -> dict[str, Tensor]:
+        return dict(zip(*self.among(found), strict=True))
 
 
 class State(NamedTuple):
@@ -31,20 +49,20 @@ class State(NamedTuple):
 
     @property
     def weights(self) -> dict[str, Tensor]:
-        return self._pick(self.names.weights)
+        return self.names.weights.by_name(self.found)
 
     @property
     def buffers(self) -> dict[str, Tensor]:
-        return self._pick(self.names.buffers)
+        return self.names.buffers.by_name(self.found)
 
     @property
     def side(self) -> dict[str, Tensor]:
-        return self._pick(self.names.side)
+        return self.names.side.by_name(self.found)
 
     @property
     def unowned(self) -> dict[str, Tensor]:
         """The trained models' parameters that want gradients and are in no optimizer."""
-        return {n: self.found[at] for n, at in self.names.unowned if self.found[at].requires_grad}
+        return {n: p for n, p in self.names.unowned.by_name(self.found).items() if p.requires_grad}
 
     @property
     def modules(self) -> dict[str, Module]:
@@ -57,6 +75,13 @@ class State(NamedTuple):
 
     @property
     def optimizer(self) -> dict[str, Tensor]:
+        return dict(zip(*self.optimizer_entries(), strict=True))
+
+    def optimizer_entries(self) -> Named:
+        keys, values = _state_contents(self.optimizers)
+        known_keys, places = self.names.entries
+        if places and keys == known_keys:
+            return places.among(values)
         tensors: dict[str, Tensor] = {}
         for optimizer in self.stateful:
             for parameter in parameters_of(optimizer) if optimizer.state else ():
@@ -64,7 +89,11 @@ class State(NamedTuple):
                 for key, tensor in _entries(entries) if name and entries is not None else ():
                     key = f"{name}:{key}"
                     tensors[unique(key, tensors) if key in tensors else key] = tensor
-        return tensors
+        at = {_identity(value): place for place, value in enumerate(values)}
+        # One tensor under two keys would not tell which place is whose.
+        if keys and len(at) == len(values):
+            self.names.entries = keys, Places({n: at[_identity(t)] for n, t in tensors.items()})
+        return tuple(tensors), list(tensors.values())
 
     def forerunners(self, optimizer: Optimizer) -> list[Optimizer]:
         """The older optimizers of its parameters, such as an earlier phase's.
@@ -76,9 +105,6 @@ class State(NamedTuple):
 
     def without(self, optimizers: list[Optimizer]) -> "State":
         return self._replace(optimizers=[o for o in self.optimizers if o not in optimizers])
-
-    def _pick(self, places: Places) -> dict[str, Tensor]:
-        return {name: self.found[at] for name, at in places} if places else {}
 
 
 class Index:
@@ -92,10 +118,12 @@ class Index:
         sharded: ShardedParameters,
         is_inferred: bool,
     ) -> None:
-        self.weights: Places = []
-        self.buffers: Places = []
-        self.side: Places = []
-        self.unowned: Places = []
+        weights: dict[str, int] = {}
+        buffers: dict[str, int] = {}
+        side: dict[str, int] = {}
+        unowned: dict[str, int] = {}
+        #: The keys that the optimizers' state last had, and where each name's value was in it.
+        self.entries: tuple[object, Places | None] = None, None
         self.by_id: dict[int, str] = {}
         #: For each name in `side`, the id of the module that holds the tensor.
         self.holders: dict[str, int] = {}
@@ -109,7 +137,7 @@ class Index:
         self._reached = list(map(weakref.ref, reached.values()))
         found = _contents(list(reached.values()), optimizers)
         self._places = {id(thing): at for at, thing in enumerate(found)}
-        self._ids = list(map(id, found + modules))
+        self._ids, self._module_ids = list(map(_identity, found)), list(map(_identity, modules))
         self._is_settled = len(whole) == len(modules)
 
         def tensors_of(module: Module) -> Iterator[tuple[str, Tensor]]:
@@ -121,7 +149,7 @@ class Index:
             return any(id(t) in owned for _, part in parts(root) for _, t in tensors_of(part))
 
         for model, variables in keras_models(whole) if is_inferred else ():
-            self._add_keras(model, variables, owned)
+            self._add_keras(model, variables, owned, (weights, buffers, side, unowned))
         for prefix, root, trained in _models(whole, is_trained, variable_name, is_inferred):
             if trained:
                 self.models.append(prefix.rstrip("."))
@@ -130,16 +158,18 @@ class Index:
                     self._trained[path.rstrip(".")] = weakref.ref(module)
                 for name, tensor in tensors_of(module):
                     if id(tensor) in owned:
-                        self._add(path + name, tensor, self.weights)
+                        self._add(path + name, tensor, weights)
                     elif trained and name in module._buffers:
-                        self._add(path + name, tensor, self.buffers)
-                    elif self._add(path + name, tensor, self.side, *[self.unowned] * trained):
+                        self._add(path + name, tensor, buffers)
+                    elif self._add(path + name, tensor, side, *[unowned] * trained):
                         self.holders[path + name] = id(module)
         for name, flat in flat_partitions(whole):
             if id(flat) in owned:
-                self._add(name, flat, self.weights)
+                self._add(name, flat, weights)
         for number, parameter in enumerate(owned.values()):
-            self._add(f"parameter {number}", parameter, self.weights)
+            self._add(f"parameter {number}", parameter, weights)
+        self.weights, self.buffers = Places(weights), Places(buffers)
+        self.side, self.unowned = Places(side), Places(unowned)
         self._first: State | None = State(self, found, optimizers)
 
     def first_state(self) -> State:
@@ -147,40 +177,51 @@ class Index:
         assert state
         return state
 
-    def state(self, modules: list[Module], optimizers: list[Optimizer]) -> State | None:
-        """None if anything has been added, removed or replaced."""
-        reached: list[Any] = [reference() for reference in self._reached]
-        if not self._is_settled or id(None) in map(id, reached):
+    def is_of(self, modules: list[Module]) -> bool:
+        return list(map(_identity, modules)) == self._module_ids
+
+    def state(self, optimizers: list[Optimizer]) -> State | None:
+        """None if anything has been added, removed or replaced in its modules or in these."""
+        reached: list[Any] = list(map(operator.call, self._reached))
+        if not self._is_settled or type(None) in map(type, reached):
             return None
         found = _contents(reached, optimizers)
-        is_same = list(map(id, found + modules)) == self._ids
-        return State(self, found, optimizers) if is_same else None
+        return State(self, found, optimizers) if list(map(_identity, found)) == self._ids else None
+
+    def is_all_in_training(self) -> bool:
+        modules = map(operator.call, self._trained.values())
+        return all(map(getattr, modules, itertools.repeat("training"), itertools.repeat(True)))
 
     def modules(self) -> dict[str, Module]:
         return {name: m for name, each in self._trained.items() if (m := each()) is not None}
 
     def _add_keras(
-        self, model: Module, variables: list[KerasVariable], owned: Container[int]
+        self,
+        model: Module,
+        variables: list[KerasVariable],
+        owned: Container[int],
+        tables: Sequence[dict[str, int]],
     ) -> None:
+        weights, buffers, side, unowned = tables
         trained, taken = any(id(v.tensor) in owned for v in variables), set(self.by_id.values())
         for name, tensor, is_trainable in variables:
             if id(tensor) in self._places and id(tensor) not in self.by_id:
                 taken.add(name := unique(name, taken))
                 if id(tensor) in owned:
-                    self._add(name, tensor, self.weights)
+                    self._add(name, tensor, weights)
                 elif trained and not is_trainable:
-                    self._add(name, tensor, self.buffers)
-                elif self._add(name, tensor, self.side, *[self.unowned] * trained):
+                    self._add(name, tensor, buffers)
+                elif self._add(name, tensor, side, *[unowned] * trained):
                     self.holders[name] = id(model)
 
-    def _add(self, name: str, tensor: Tensor, *tables: Places) -> bool:
+    def _add(self, name: str, tensor: Tensor, *tables: dict[str, int]) -> bool:
         if not has_data(tensor):
             # A lazy parameter gets its data without being replaced.
             self._is_settled &= not torch.nn.parameter.is_lazy(tensor)
         elif id(tensor) not in self.by_id:
             self.by_id[id(tensor)] = name
             for table in tables:
-                table.append((name, self._places[id(tensor)]))
+                table[name] = self._places[id(tensor)]
             return True
         return False
 
@@ -215,6 +256,24 @@ def _contents(modules: list[Module], optimizers: list[Optimizer]) -> list[Any]:
         for group in getattr(optimizer, "param_groups", ()):
             found += group["params"]
     return found
+
+
+def _state_contents(optimizers: list[Optimizer]) -> tuple[list[object] | None, list[Any]]:
+    """All that the names in their state depend on, and its values.
+
+    None unless each parameter has a dict of tensors, as with torch's optimizers.
+    """
+    keys: list[object] = []
+    values: list[Any] = []
+    for optimizer in optimizers:
+        state = optimizer.state
+        if type(state) not in (dict, defaultdict) or set(map(type, state.values())) - {dict}:
+            return None, []
+        if len(optimizers) > 1:
+            keys += type(optimizer), len(parameters_of(optimizer))
+        keys += list(map(_identity, state)), list(map(tuple, state.values()))
+        values += itertools.chain.from_iterable(map(dict.values, state.values()))
+    return (keys, values) if set(map(type, values)) <= {Tensor} else (None, [])
 
 
 def _entries(entries: Any) -> list[tuple[str, Tensor]]:

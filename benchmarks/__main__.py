@@ -7,6 +7,7 @@ import importlib
 PARTS = (
     "checkpoints",
     "probe",
+    "light",
     "resume",
     "checks",
     "files",
@@ -22,8 +23,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}")
     parser.add_argument("--rounds", type=int, default=3, help="more rounds, less noise")
-    parser.add_argument("--device", default="cpu", help="for the probe's part")
-    parser.add_argument("--workloads", nargs="+", help="for probe and resume, such as CNN or MLP")
+    parser.add_argument("--device", default="cpu", help="for probe and light")
+    parser.add_argument(
+        "--workloads", nargs="+", help="for probe, light and resume, such as CNN or MLP"
+    )
     args = parser.parse_args()
     if unknown := set(args.parts) - set(PARTS):
         parser.error(f"there is no part {min(unknown)!r}")

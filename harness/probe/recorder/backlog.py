@@ -54,7 +54,7 @@ class Backlog:
     def __init__(self, writer: LightWriter) -> None:
         self._writer = writer
         # Not a list, since a thread that saves may flush while the training adds.
-        self._waiting: deque[Pending] = deque()
+        self._waiting: deque[tuple[Any, ...]] = deque()
         self._lock = threading.Lock()
         self._due = 0.0
         self._watch: tuple[Watch | None, int] = None, 0
@@ -62,11 +62,12 @@ class Backlog:
         #: The latest steps, each with the digests of its few weights.
         self.history: deque[tuple[int, list[int]]] = deque(maxlen=_MEMORY)
 
-    def add(self, step: Pending) -> None:
+    def add(self, now: float, step: tuple[Any, ...]) -> None:
+        """`step` has the fields of `Pending`, which would take longer to make."""
         waiting = self._waiting
         waiting.append(step)
-        if len(waiting) >= _MOST_STEPS or step.time >= self._due:
-            self._due = step.time + (_DEVICE_SECONDS if self.is_on_device else _HOST_SECONDS)
+        if len(waiting) >= _MOST_STEPS or now >= self._due:
+            self._due = now + (_DEVICE_SECONDS if self.is_on_device else _HOST_SECONDS)
             self.flush()
         elif len(waiting) == 1:
             self._writer.waiting()
@@ -84,7 +85,7 @@ class Backlog:
 
     def _rows(self) -> Iterator[tuple[Any, ...]]:
         while self._waiting:
-            step = self._waiting.popleft()
+            step = Pending._make(self._waiting.popleft())
             watch, weights, rates = step.watch, step.weights, kept(step.rates)
             if watch is not self._watch[0]:
                 self._watch = watch, self._writer.watch_number(watch)

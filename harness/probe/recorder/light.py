@@ -17,15 +17,16 @@ from ...trace.fingerprint import table
 from ...trace.fingerprint.transfer import is_on_host
 from ...trace.light_writer import LightWriter
 from ...trace.records import Step
+from ...trace.tensors import NO_TENSORS
 from ..runtime import current
 from ..state.inventory import Inventory
 from ..state.numbers import promised
-from ..state.tensors import State, parameters_of
+from ..state.tensors import State
 from . import cadence, ends
-from .backlog import Backlog, Inputs, Pending, digested
+from .backlog import Backlog, Inputs, digested
 from .checkpoints import Contents
 from .steps import StepRecorder
-from .watched import Holder, Watched
+from .watched import Groups, Watched, marked
 
 # So many further steps in FULL_EVERY may be full because something is new in them.
 _MOST_NEWS = 16
@@ -119,30 +120,30 @@ class LightRecorder(StepRecorder):
         return None
 
     def after_update(self, optimizer: Optimizer, state: State | None) -> None:
-        step, holder = self.under_way, _holder(optimizer)
+        step, groups = self.under_way, optimizer.param_groups
         if step is self._light:
-            self._finish_light(self._watched[optimizer], holder, self._leads(optimizer))
+            self._finish_light(self._watched[optimizer], groups, self._leads(optimizer))
         else:
             self._backlog.flush()
             super().after_update(optimizer, state)
             weights = self._inventory.state().weights
-            self._watched[optimizer] = self._after_full(step, weights, holder)
+            self._watched[optimizer] = self._after_full(step, weights, groups)
         self._unread = weakref.ref(optimizer)
 
     def mark(self, tables: dict[str, Mapping[str, Tensor]], losses: list[Any]) -> None:
         self._is_due |= self not in self._watched
         step, weights = self.enter("update"), tables.get("weights", {})
-        holder, self._unread = (list(weights.values()), tuple(weights)), None
+        groups, self._unread = marked(weights), None
         if step is self._light and self in self._watched:
             step.losses, self._rates = losses or step.losses, []
-            self._finish_light(self._watched[self], holder, counts=True)
+            self._finish_light(self._watched[self], groups, counts=True)
             return
         if step is self._light:
             self._step = None
             step = self.enter("update")
         self._backlog.flush()
         super().mark(tables, losses)
-        self._watched[self] = self._after_full(step, weights, holder)
+        self._watched[self] = self._after_full(step, weights, groups)
 
     def iterator_made(self, details: Loader) -> None:
         if details["loader"] not in self._labels:
@@ -191,7 +192,7 @@ class LightRecorder(StepRecorder):
             self._light_writer.end_state(state)
 
     def _state_left_by(self, optimizer: Optimizer) -> Step | None:
-        few = self._watched[optimizer].read(_holder(optimizer), whole=False)
+        few = self._watched[optimizer].few(optimizer.param_groups)
         if not few or sorted(few.digests) != sorted(self._backlog.history[-1][1]):
             return None
         state, full = self._inventory.state(), self._last_full
@@ -227,10 +228,10 @@ class LightRecorder(StepRecorder):
         self._news += 1
         self._is_due |= self._news <= _MOST_NEWS
 
-    def _after_full(self, step: Step, weights: Mapping[str, Tensor], holder: Holder) -> Watched:
+    def _after_full(self, step: Step, weights: Mapping[str, Tensor], groups: Groups) -> Watched:
         inventory, watched, before = (
             self._inventory,
-            Watched(step, weights, holder),
+            Watched(step, weights, groups),
             self._last_full,
         )
         self._is_due, self._last_full = False, step
@@ -248,27 +249,16 @@ class LightRecorder(StepRecorder):
         ends.watch([*trained, *inventory.live(Optimizer)], self.end)
         return watched
 
-    def _finish_light(self, watched: Watched, holder: Holder, counts: bool) -> None:
+    def _finish_light(self, watched: Watched, groups: Groups, counts: bool) -> None:
         self.number = number = self.number + counts
-        self.turn = 0 if counts else self.turn + 1
-        whole = not (number % self._stride and (number - self._saved) % self._stride)
-        weights = watched.read(holder, whole=whole)
-        if whole and not weights:
+        self.turn = turn = 0 if counts else self.turn + 1
+        if number % self._stride and (number - self._saved) % self._stride:
+            weights = watched.few(groups)
+        elif (weights := watched.whole(groups)) is NO_TENSORS:
             self._note_news()
-        self._backlog.add(
-            Pending(
-                number,
-                self.turn,
-                time.time(),
-                self._light.losses,
-                self._rates,
-                self._scale,
-                self._inputs,
-                self._is_in_eval_mode,
-                watched.watch,
-                weights,
-            )
-        )
+        now, losses = time.time(), self._light.losses
+        given = self._rates, self._scale, self._inputs, self._is_in_eval_mode
+        self._backlog.add(now, (number, turn, now, losses, *given, watched.watch, weights))
         # The next fetch begins a new series, as after a step that has used its batches.
         self.batches.evaluated()
         self._step, self._had_backward = None, False
@@ -284,8 +274,3 @@ class LightRecorder(StepRecorder):
             weights = self._inventory.state().weights
             may_hold = step or contents.is_model or contents.has_all_shapes_of(weights.values(), ())
             self.saves.know_only(self.number, table(weights).digests if may_hold else ())
-
-
-def _holder(optimizer: Optimizer) -> Holder:
-    parameters = parameters_of(optimizer)
-    return parameters, tuple(map(id, parameters))

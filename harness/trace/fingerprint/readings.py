@@ -39,7 +39,7 @@ class _Lot(NamedTuple):
 class _Reading:
     def __init__(self, names: Names, tensors: Sequence[Tensor], shards: list[bool]) -> None:
         self.names, self.shards = names, shards
-        self.fits = _guard(tensors)
+        self.fits = guard(tensors)
         traits = zip(tensors, shards, strict=True)
         self._layouts = [
             tuple(
@@ -128,7 +128,7 @@ def _lot(device: torch.device, places: list[int], tensors: Sequence[Tensor]) -> 
 _traits = operator.attrgetter("dtype", "shape", "device")
 
 
-def _guard(tensors: Sequence[Tensor]) -> Callable[..., bool]:
+def guard(tensors: Sequence[Tensor]) -> Callable[..., bool]:
     """Tells whether other tensors are as these are in all but their addresses and values."""
     try:
         # Dynamo's check of a graph's inputs: type, dtype, device, layout, sizes and strides.

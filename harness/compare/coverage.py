@@ -21,9 +21,10 @@ class Coverage:
     #: The difference came about where no full step shows how, or where only rank 0 has one.
     is_between_full_steps: bool = False
     lacks_ranks: bool = False
-    #: What else differs in the light steps since the weights last agreed, and at the next full one.
+    #: What else differs in the light steps since the weights last agreed.
     clues: list[Difference] = field(default_factory=list)
-    later: list[Difference] = field(default_factory=list)
+    #: What has come to differ by the next full step or the end, if both runs have one.
+    later: list[Difference] | None = None
     #: Whether the model draws random numbers, as dropout does.
     draws: bool = False
 

@@ -26,6 +26,7 @@ class LightComparer(GroupComparer):
         self._full: list[int] = []
         self._full_on_lead: list[int] = []
         self._calls = 0
+        self._end_rows: tuple[Row, Row] | None = None
 
     def _compared(self, ours: Row, theirs: Row) -> None:
         self._calls += 1
@@ -34,6 +35,7 @@ class LightComparer(GroupComparer):
             self._full_on_lead.append(ours[0].number)
             if len(ours) == len(self._a):
                 self._full.append(ours[0].number)
+                self._light.in_full += not ours[0].turn
 
     def _look_between(self) -> None:
         result = self._result
@@ -59,15 +61,15 @@ class LightComparer(GroupComparer):
             if len(ours) + len(theirs) > 2:
                 stages.join(ours, theirs)
             self._look_at_everything(ours, theirs, self._calls)
-            self._result.rows = None
+            self._end_rows, self._result.rows = (ours, theirs), None
             if not self._result.difference:
                 self._full.append(last)
+                self._light.in_full += 1
             elif self._result.difference.aspect == "weights":
                 self._result.first_step = last
 
     def _measure(self, trails: list[Trail], shortest: Trail) -> None:
         light, marks = self._light, [shortest.start - 1, *self._full]
-        light.in_full = len(set(self._full))
         light.with_weights = max(light.in_full, min(trail.with_weights for trail in trails))
         light.open_end = shortest.last - marks[-1]
         gaps = [later - earlier - 1 for earlier, later in itertools.pairwise(marks)]
@@ -114,8 +116,8 @@ class LightComparer(GroupComparer):
             ),
             key=lambda clue: clue.step,
         )
-        if result.rows:
-            light.later = self._new_circumstances(*result.rows)
+        if rows := result.rows or self._end_rows:
+            light.later = self._new_circumstances(*rows)
         found = trails[rank].difference
         assert found
         result.difference, result.rows = replace(found, training=self._labels[rank]), None

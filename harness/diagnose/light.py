@@ -23,7 +23,7 @@ def cause_between_full_steps(divergence: Divergence) -> Cause:
         return found
     lines = [f"at step {clue.step}, {clue.detail}" for clue in first.values()]
     lines = lines or ["the losses, the rates and the model's inputs agree until then"]
-    lines += [f"by step {clue.step}, {clue.detail}" for clue in light.later[:3]]
+    lines += [f"by step {clue.step}, {clue.detail}" for clue in (light.later or [])[:3]]
     return cause("unknown", "\n".join(lines), fix=_record_in_full(light.span(difference)[0]))
 
 
@@ -73,8 +73,10 @@ def other_shuffle(divergence: Divergence, light: Coverage, first: First) -> Caus
 
 
 def other_given_inputs(divergence: Divergence, light: Coverage, first: First) -> Cause | None:
-    """The inputs differ first. An RNG that differs since may have made them so."""
-    if "inputs" not in first or "passes" in first or any(c.aspect == "rng" for c in light.later):
+    """The inputs differ first, and the RNGs, which might have made them so, still agree later."""
+    if "inputs" not in first or "passes" in first or light.later is None:
+        return None
+    if any(clue.aspect == "rng" for clue in light.later):
         return None
     return _at(divergence, "data", first["inputs"])
 

@@ -37,4 +37,5 @@ class LightWriter(TraceWriter):
     def end_state(self, state: Step) -> None:
         tables: list[Tensors] = [getattr(state, name) for name in END_TABLES]
         layouts = [self._layout_number(each.layout) for each in tables]
-        self._append({"type": "state", "layouts": layouts}, b"".join(t.packed for t in tables))
+        fields = {"layouts": layouts, "rng": state.rng, "rng_variables": state.rng_variables}
+        self._append({"type": "state", **fields}, b"".join(table.packed for table in tables))

@@ -310,7 +310,8 @@ def _tables(
 
 
 def _end_state(path: Path, frame: Frame, layout_starts: list[int]) -> Step:
-    state, blob, start = Step(), _Blob(path, frame), 0
+    state = Step(rng=frame.record["rng"], rng_variables=frame.record["rng_variables"])
+    blob, start = _Blob(path, frame), 0
     for name, each in zip(END_TABLES, read_frames_at(path, layout_starts), strict=True):
         layout = _layout(each.record["columns"])
         end = start + len(layout) * ROW.size

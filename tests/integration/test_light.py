@@ -107,6 +107,11 @@ def test_a_fault_in_a_light_step_has_its_exact_step(record):
     assert len(verdict.picture().curves["loss"][1].steps) == 120
     shuffled = record(before_epoch="if epoch == 8: torch.rand(1)")
     assert found(harness.check_files(light, shuffled)) == (49, 49, "rng-torch")
+    # Inputs that are drawn differ too, and without a later look at the RNGs nothing tells why.
+    noisy, drawn = "x = x + torch.rand(1)", "if n == 100: torch.rand(1)"
+    for reference in (record(noisy), record(noisy, light=False)):
+        verdict = harness.check_files(reference, record(f"{drawn}\n{noisy}"))
+        assert found(verdict) == (100, 100, "unknown")
     # In a full step, all is known.
     assert found(harness.check_files(light, record(NUDGE.replace("50", "64")))) == (
         64,

@@ -19,6 +19,7 @@ from ...trace.light_writer import LightWriter
 from ...trace.records import Step
 from ...trace.tensors import NO_TENSORS
 from ..runtime import current
+from ..state import rngs
 from ..state.inventory import Inventory
 from ..state.numbers import promised
 from ..state.tensors import State
@@ -215,6 +216,7 @@ class LightRecorder(StepRecorder):
             # ZeRO's are marked as parts.
             optimizer_in=moments.under(tuple(known[name] for name in moments)),
             side_in=table(side),
+            **rngs.read(),
         )
 
     def _is_next_full(self) -> bool:

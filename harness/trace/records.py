@@ -1,5 +1,6 @@
 """The records of a trace, as plain data."""
 
+import itertools
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -38,6 +39,10 @@ class Batch(NamedTuple):
     loader: int | None = None
 
 
+# Quicker to call than a lambda, which each step would do for each of its tables.
+_no_tensors = itertools.repeat(NO_TENSORS).__next__
+
+
 @dataclass(kw_only=True, repr=False)
 class Step:
     """One update of the weights, with the forward and backward passes before it."""
@@ -54,16 +59,16 @@ class Step:
     #: The first moment at which the step could be seen, and its entering state was read.
     entered: Literal["forward", "backward", "update"] = "update"
 
-    weights_in: Tensors = field(default_factory=lambda: NO_TENSORS)
-    buffers_in: Tensors = field(default_factory=lambda: NO_TENSORS)
-    optimizer_in: Tensors = field(default_factory=lambda: NO_TENSORS)
+    weights_in: Tensors = field(default_factory=_no_tensors)
+    buffers_in: Tensors = field(default_factory=_no_tensors)
+    optimizer_in: Tensors = field(default_factory=_no_tensors)
     #: Tensors that no optimizer owns: frozen parameters, averages, target networks.
-    side_in: Tensors = field(default_factory=lambda: NO_TENSORS)
-    gradients: Tensors = field(default_factory=lambda: NO_TENSORS)
+    side_in: Tensors = field(default_factory=_no_tensors)
+    gradients: Tensors = field(default_factory=_no_tensors)
     #: Gradients of the trained model's parameters that are in no optimizer.
-    unowned_gradients: Tensors = field(default_factory=lambda: NO_TENSORS)
-    weights: Tensors = field(default_factory=lambda: NO_TENSORS)
-    buffers: Tensors = field(default_factory=lambda: NO_TENSORS)
+    unowned_gradients: Tensors = field(default_factory=_no_tensors)
+    weights: Tensors = field(default_factory=_no_tensors)
+    buffers: Tensors = field(default_factory=_no_tensors)
     #: The loss scale that `gradients` still carry, as a fused optimizer's do. Older traces lack it.
     gradient_scale: float | None = None
     #: A hash of all tables' layouts and digests, which spares reading them where it is equal.

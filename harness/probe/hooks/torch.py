@@ -21,6 +21,7 @@ from ..runtime.barrier import safely
 from ..runtime.patching import Original, around, uncompiled, wrap, wrapped
 from ..runtime.registry import Patch
 from ..state.leaves import as_tensor, has_data, leaves, parts_of, tensors_in
+from ..state.modules import key_of
 from ..state.numbers import promised
 from ..state.tensors import State
 from .stand_in import watch_class
@@ -87,7 +88,7 @@ def _run_graph(original: Original, *args: Any, **kwargs: Any) -> Any:
 def _call_module(original: Original, module: Module, /, *args: Any, **kwargs: Any) -> Any:
     if not (_activity.backward or _activity.eager_forward) and torch.is_grad_enabled():
         safely(_note_eager_call, module)
-    if id(module) not in called:
+    if key_of(module) not in called:
         note_call(module)
     if _depths.forward:
         return original(module, *args, **kwargs)
@@ -113,10 +114,16 @@ def _begin_forward(training: StepRecorder, module: Module, arguments: Any) -> No
     if not torch.is_grad_enabled():
         training.evaluating()
         return
-    given = [leaf for leaf in parts_of(arguments) if isinstance(leaf, torch.Tensor)]
-    if all(map(has_data, given)) and not torch.jit.is_tracing():  # type: ignore[attr-defined]
+    inputs = []
+    for leaf in parts_of(arguments):
+        if isinstance(leaf, torch.Tensor):
+            if not has_data(leaf):
+                return
+            if leaf.grad_fn is None:
+                inputs.append(leaf)
+    if not torch.jit.is_tracing():  # type: ignore[attr-defined]
         training.forward(module)
-        if inputs := [tensor for tensor in given if tensor.grad_fn is None]:
+        if inputs:
             training.given(inputs)
 
 

@@ -5,15 +5,18 @@ model is given one of its tensors, and only failing that because it was the last
 """
 
 import functools
+import itertools
+import struct
 from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
-from ...trace.fingerprint import Packed, sample_digests
+from ...trace.fingerprint import sample_digests
 from ...trace.keys import mix
 from ...trace.records import Batch
 from ...trace.tensors import MASK
 from ..state.leaves import as_tensor, parts_of, value_digest
+from ..state.modules import key_of
 
 _LOOKAHEAD = 8
 # Forward passes that no step follows would pile up, with their batches.
@@ -21,6 +24,8 @@ _MOST_POSTPONED = 64
 
 #: The digests of a part's samples, or one digest for the whole part.
 Part = tuple[int, ...] | int
+#: The same, or the means to fetch the samples' digests from a device.
+Started = Part | Callable[[], bytes]
 
 
 class Digested:
@@ -29,32 +34,34 @@ class Digested:
     def __init__(self, value: Any, loader: int | None = None) -> None:
         self.value = value
         self.loader = loader
-        self._started: list[Part | Packed] | None = None
+        self._started: list[Started] | None = None
         self._parts: list[Part] | None = None
 
-    def start(self, known: dict[int, Packed] | None = None) -> bool:
+    def start(self, known: dict[int, Started] | None = None) -> bool:
         """Digest it as it is now, and say whether that must still come from a device.
 
-        `known` has the digests of the tensors that were read at this moment, by their id.
+        `known` has the digests of the tensors that were read at this moment, by their key.
         """
         if self._started is None:
             known = {} if known is None else known
-            self._started = [_digests(leaf, known) for leaf in parts_of(self.value)]
-        return self._parts is None and any(map(callable, self._started))
+            self._started = list(map(_digests, parts_of(self.value), itertools.repeat(known)))
+            if not any(map(callable, self._started)):
+                self._parts = self._started  # type: ignore[assignment]
+        return self._parts is None
 
     @property
     def parts(self) -> list[Part]:
         if self._parts is None:
-            if self._started is None:
-                self.start()
-            self._parts = list(map(_unpacked, self._started or ()))
+            self.start()
+            self._parts = [_unpacked(p()) if callable(p) else p for p in self._started or ()]
         return self._parts
 
-    @property
-    def telling_parts(self) -> list[tuple[int, ...]]:
+    def shares_a_part_with(self, other: "Digested") -> bool:
         """A mask of ones is in every batch, and cannot tell which of them the model was given."""
-        parts = [part for part in self.parts if isinstance(part, tuple)]
-        return [part for part in parts if part and part.count(part[0]) < len(part)] or parts[:1]
+        ours, theirs = self.parts, other.parts
+        if ours and theirs and ours[0] == theirs[0] and _varies(ours[0]):
+            return True
+        return not set(_telling(ours)).isdisjoint(_telling(theirs))
 
     def batch(self, source: Literal["loader", "model"]) -> Batch:
         samples: tuple[int, ...] | None = None
@@ -70,18 +77,28 @@ class Digested:
         return Batch(source, samples or (), rest, self.loader)
 
 
-def _digests(leaf: Any, known: dict[int, Packed]) -> Part | Packed:
+def _digests(leaf: Any, known: dict[int, Started]) -> Started:
+    if (key := key_of(leaf)) in known:
+        return known[key]
     tensor = as_tensor(leaf)
     if tensor is not None and tensor.dim() and not tensor.is_nested:
-        if id(leaf) not in known:
-            known[id(leaf)] = sample_digests(tensor)
-        return known[id(leaf)]
+        packed = sample_digests(tensor)
+        found = known[key] = packed if callable(packed) else _unpacked(packed)
+        return found
     return tuple(map(value_digest, leaf)) if isinstance(leaf, list | tuple) else value_digest(leaf)
 
 
-def _unpacked(part: Part | Packed) -> Part:
-    part = part() if callable(part) else part
-    return tuple(memoryview(part).cast("Q")) if isinstance(part, bytes) else part
+def _unpacked(digests: bytes) -> tuple[int, ...]:
+    return struct.unpack(f"{len(digests) // 8}Q", digests)
+
+
+def _varies(part: Part) -> bool:
+    return isinstance(part, tuple) and bool(part) and part.count(part[0]) < len(part)
+
+
+def _telling(parts: list[Part]) -> list[Part]:
+    by_sample: list[Part] = [part for part in parts if isinstance(part, tuple)]
+    return list(filter(_varies, by_sample)) or by_sample[:1]
 
 
 class BatchTracker:
@@ -118,7 +135,8 @@ class BatchTracker:
         self._in_turn(self._trained, unseen)
 
     def take(self) -> list[Batch]:
-        self._catch_up()
+        if self._postponed:
+            self._catch_up()
         used, self._used = self._used, []
         return used
 
@@ -127,10 +145,12 @@ class BatchTracker:
         return sum(batch.source == "loader" and batch.loader == loader for batch in self._used)
 
     def _in_turn(self, action: Callable[..., None], needs: Sequence[Digested], *args: Any) -> None:
-        known: dict[int, Packed] = {}
-        on_device = [batch.start(known) for batch in needs] if needs else ()
+        known: dict[int, Started] = {}
+        is_on_device = False
+        for batch in needs:
+            is_on_device |= batch.start(known)
         # A replay changes the batch before the model gets it, and so cannot wait.
-        if self._on_use or not (self._postponed or any(on_device)):
+        if self._on_use or not (self._postponed or is_on_device):
             action(*args)
             return
         # Or all the micro-batches of an accumulation would stay in the device's memory.
@@ -159,9 +179,8 @@ class BatchTracker:
 
     def _given(self, given: Digested) -> None:
         self._fetching = False
-        telling = given.telling_parts
         for candidate in reversed(self._waiting):
-            if any(map(telling.__contains__, candidate.telling_parts)):
+            if given.shares_a_part_with(candidate):
                 given = Digested(given.value) if self._use(candidate) else given
                 break
         self._used.append(given.batch("model"))
@@ -186,11 +205,14 @@ class BatchTracker:
 
     def _retire(self, batch: Digested) -> None:
         self._recognised.add(batch.loader)
-        waiting = list(self._waiting)
-        earlier = waiting[: waiting.index(batch) + 1] if batch in waiting else []
-        self._drop([each for each in earlier if each.loader == batch.loader])
-        # What other loaders gave before the latest series was for validation.
-        self._drop([each for each in earlier if each.loader not in self._latest])
+        if batch not in self._waiting:
+            return
+        earlier = list(itertools.islice(self._waiting, self._waiting.index(batch)))
+        self._drop([batch])
+        if earlier:
+            self._drop([each for each in earlier if each.loader == batch.loader])
+            # What other loaders gave before the latest series was for validation.
+            self._drop([each for each in earlier if each.loader not in self._latest])
 
     def _drop(self, batches: list[Digested]) -> None:
         for batch in batches:

@@ -64,14 +64,16 @@ def observe(action: Callable[..., T], *args: Any) -> T | None:
 
 
 def _with_training(action: Callable[..., T], args: tuple[Any, ...]) -> T:
-    return [action(training, *args) for training in recorders.current()][-1]
+    for training in recorders.current():
+        result = action(training, *args)
+    return result
 
 
 def track(thing: object) -> None:
     safely(_process.add, thing)
 
 
-#: The hooks tell `note_call` only of modules whose ids are not in it yet.
+#: The hooks tell `note_call` only of modules whose keys are not in it yet.
 called = _process.inventory.called
 
 

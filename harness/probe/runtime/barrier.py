@@ -24,7 +24,7 @@ def safely(action: Callable[..., T], *args: Any) -> T | None:
         return None
     _busy.add(thread)
     try:
-        return None if _is_traced() else action(*args)
+        return None if torch._C._len_torch_dispatch_stack() and _is_traced() else action(*args)
     except Exception as error:
         if not registry.explains(error):
             current.report_fault("recording stopped")
@@ -40,9 +40,7 @@ def unobserved(action: Callable[..., T], *args: Any) -> T | None:
 
 def _is_traced() -> bool:
     """A step that make_fx or torch.export traces, to compile it ahead of time, trains nothing."""
-    return bool(torch._C._len_torch_dispatch_stack()) and (
-        torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
-    )
+    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
 
 
 uncompiled(safely, callees=True)

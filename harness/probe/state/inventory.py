@@ -12,7 +12,7 @@ from torch.optim.lr_scheduler import LRScheduler
 
 from ..runtime import sites
 from . import identity
-from .modules import parts
+from .modules import key_of, parts
 from .sharding import ShardedParameters
 from .tensors import Index, State
 from .updaters import ByHand, KerasOptimizer, Updater
@@ -42,7 +42,7 @@ class Inventory:
         self._source = self
         #: How many things have been added.
         self.clock = 0
-        #: The ids of the modules that were called, alone or as part of another.
+        #: The keys of the modules that were called, alone or as part of another.
         self.called: set[int] = set()
 
     def add(self, thing: object) -> None:
@@ -52,7 +52,7 @@ class Inventory:
                 reference = weakref.ref(thing, lambda _, home=entries: home.pop(key, None))  # type: ignore[misc]
                 entries[key] = _Entry(reference, identity.trial(), sites.user_sites(), self.clock)
                 self.clock += 1
-                self.called.discard(key)
+                self.called.discard(key_of(thing))
                 if kind is Optimizer:
                     # Some models call themselves as they are built, to learn their shapes.
                     self.called.clear()
@@ -60,7 +60,7 @@ class Inventory:
                     self._sharded.note(self.live(Module))
 
     def note_call(self, module: Module) -> None:
-        self.called.update(id(part) for _, part in parts(module))
+        self.called.update(key_of(part) for _, part in parts(module))
 
     def knows(self, optimizer: Optimizer) -> bool:
         return id(optimizer) in self.entries[Optimizer]

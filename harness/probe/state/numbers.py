@@ -2,7 +2,7 @@
 
 import math
 import struct
-from typing import Any, cast
+from typing import Any
 
 import torch
 
@@ -30,7 +30,7 @@ def promised(value: Any) -> float | Result | None:
         # item() would make the ranks talk to each other.
         value = value.to_local()
     if is_on_host(value):
-        return cast(float, value.item())
+        return value.item()  # type: ignore[no-any-return]
     return Result(value.detach().to(torch.float64, copy=True).reshape(1).view(torch.int64))
 
 

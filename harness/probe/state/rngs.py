@@ -2,11 +2,11 @@
 
 import contextlib
 import ctypes
+import functools
 import hashlib
 import marshal
 import os
 import sys
-from collections import Counter
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -88,8 +88,9 @@ def digests(library: str = "") -> dict[str, str]:
         if numpy := sys.modules.get("numpy.random"):
             found["numpy"] = _numpy_digest(numpy)
     torch = sys.modules["torch"]
-    state = _bytes(torch.default_generator.get_state())
-    found["torch"] = _digest_of("torch", state, lambda: state)
+    tensor = torch.default_generator.get_state()
+    state = _read(tensor.data_ptr(), tensor.nbytes)
+    found["torch"] = _digest_of("torch", state, state.__bytes__)
     if torch.cuda.is_initialized():
         found["torch cuda"] = _digest(torch.cuda.get_rng_state())
     for name, each in private().items() if _private else ():
@@ -166,12 +167,14 @@ def _set_state(rng: Any, state: Any) -> None:
 
 def private() -> dict[str, Private]:
     _forget_unused()
-    named = {}
-    seen: Counter[tuple[str, str]] = Counter()
-    for each in _private:
-        seen[each[:2]] += 1
-        named[Rng(each.library, each.where, seen[each[:2]]).name] = each
-    return named
+    live = _private.copy()
+    return dict(zip(_names(tuple([each[:2] for each in live])), live, strict=True))
+
+
+@functools.lru_cache(maxsize=16)
+def _names(makers: tuple[tuple[str, str], ...]) -> list[str]:
+    """Of private RNGs, by each one's library and line."""
+    return [Rng(*each, makers[: at + 1].count(each)).name for at, each in enumerate(makers)]
 
 
 def _state(rng: Any) -> Any:

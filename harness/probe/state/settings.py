@@ -1,5 +1,6 @@
 """The numbers that steer a step: settings, modes and precision."""
 
+import functools
 import os
 from typing import Any
 
@@ -10,7 +11,6 @@ from .numbers import promised
 from .tensors import Index, State, unique
 
 PLAIN = (float, int, bool, str)
-_SEQUENCES = (list, tuple)
 _nn = torch.nn
 _CONVOLUTION = (
     *(_nn.Conv1d, _nn.Conv2d, _nn.Conv3d),
@@ -65,14 +65,20 @@ def uses_tf32(state: State) -> bool:
 
 def add_settings(found: dict[str, Any], prefix: str, values: dict[Any, Any], hidden: str) -> None:
     """Make `values` flat and fit for JSON, without the keys that start with `hidden`."""
-    for key, value in values.items():
-        if value is None or not isinstance(key, str) or key.startswith(hidden):
-            continue
-        if isinstance(value, _SEQUENCES):
-            numbers = [promised(each) for each in value[:64]]
-            value = numbers if None not in numbers else None
-        elif not isinstance(value, PLAIN):
-            value = promised(value)
+    for key, name in _names(prefix, hidden, *values):
+        if type(value := values[key]) not in PLAIN and value is not None:
+            value = _as_setting(value)
         if value is not None:
-            key = prefix + key
-            found[unique(key, found) if key in found else key] = value
+            found[unique(name, found) if name in found else name] = value
+
+
+@functools.lru_cache(maxsize=1024)
+def _names(prefix: str, hidden: str, *keys: object) -> list[tuple[str, str]]:
+    return [(k, prefix + k) for k in keys if isinstance(k, str) and not k.startswith(hidden)]
+
+
+def _as_setting(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        numbers = list(map(promised, value[:64]))
+        return numbers if None not in numbers else None
+    return value if isinstance(value, PLAIN) else promised(value)

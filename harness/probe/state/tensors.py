@@ -15,14 +15,11 @@ from torch.optim import Optimizer
 from ...trace.fingerprint import Named
 from .keras import KerasVariable, keras_models
 from .leaves import as_tensor, has_data, leaves
-from .modules import all_tensors, children, own_tensors, parts
+from .modules import all_tensors, children, key_of, own_tensors, parts
 from .sharding import ShardedParameters, flat_partitions, is_zero
 
 # Each holds the user's model as its only child, and is left out of names.
 _WRAPPERS = ("DistributedDataParallel", "DataParallel", "OptimizedModule")
-
-# Tells live objects apart as `id` does, but raises no audit event, which would call Python.
-_identity = object.__hash__
 
 
 class Places:
@@ -89,10 +86,10 @@ class State(NamedTuple):
                 for key, tensor in _entries(entries) if name and entries is not None else ():
                     key = f"{name}:{key}"
                     tensors[unique(key, tensors) if key in tensors else key] = tensor
-        at = {_identity(value): place for place, value in enumerate(values)}
+        at = {key_of(value): place for place, value in enumerate(values)}
         # One tensor under two keys would not tell which place is whose.
         if keys and len(at) == len(values):
-            self.names.entries = keys, Places({n: at[_identity(t)] for n, t in tensors.items()})
+            self.names.entries = keys, Places({n: at[key_of(t)] for n, t in tensors.items()})
         return tuple(tensors), list(tensors.values())
 
     def forerunners(self, optimizer: Optimizer) -> list[Optimizer]:
@@ -125,7 +122,7 @@ class Index:
         #: The keys that the optimizers' state last had, and where each name's value was in it.
         self.entries: tuple[object, Places | None] = None, None
         self.by_id: dict[int, str] = {}
-        #: For each name in `side`, the id of the module that holds the tensor.
+        #: For each name in `side`, the key of the module that holds the tensor.
         self.holders: dict[str, int] = {}
         #: The names of the trained models; the first one's is empty.
         self.models: list[str] = []
@@ -137,7 +134,7 @@ class Index:
         self._reached = list(map(weakref.ref, reached.values()))
         found = _contents(list(reached.values()), optimizers)
         self._places = {id(thing): at for at, thing in enumerate(found)}
-        self._ids, self._module_ids = list(map(_identity, found)), list(map(_identity, modules))
+        self._ids, self._module_ids = list(map(key_of, found)), list(map(key_of, modules))
         self._is_settled = len(whole) == len(modules)
 
         def tensors_of(module: Module) -> Iterator[tuple[str, Tensor]]:
@@ -162,7 +159,7 @@ class Index:
                     elif trained and name in module._buffers:
                         self._add(path + name, tensor, buffers)
                     elif self._add(path + name, tensor, side, *[unowned] * trained):
-                        self.holders[path + name] = id(module)
+                        self.holders[path + name] = key_of(module)
         for name, flat in flat_partitions(whole):
             if id(flat) in owned:
                 self._add(name, flat, weights)
@@ -178,7 +175,7 @@ class Index:
         return state
 
     def is_of(self, modules: list[Module]) -> bool:
-        return list(map(_identity, modules)) == self._module_ids
+        return list(map(key_of, modules)) == self._module_ids
 
     def state(self, optimizers: list[Optimizer]) -> State | None:
         """None if anything has been added, removed or replaced in its modules or in these."""
@@ -186,7 +183,7 @@ class Index:
         if not self._is_settled or type(None) in map(type, reached):
             return None
         found = _contents(reached, optimizers)
-        return State(self, found, optimizers) if list(map(_identity, found)) == self._ids else None
+        return State(self, found, optimizers) if list(map(key_of, found)) == self._ids else None
 
     def is_all_in_training(self) -> bool:
         modules = map(operator.call, self._trained.values())
@@ -212,7 +209,7 @@ class Index:
                 elif trained and not is_trainable:
                     self._add(name, tensor, buffers)
                 elif self._add(name, tensor, side, *[unowned] * trained):
-                    self.holders[name] = id(model)
+                    self.holders[name] = key_of(model)
 
     def _add(self, name: str, tensor: Tensor, *tables: dict[str, int]) -> bool:
         if not has_data(tensor):
@@ -271,7 +268,7 @@ def _state_contents(optimizers: list[Optimizer]) -> tuple[list[object] | None, l
             return None, []
         if len(optimizers) > 1:
             keys += type(optimizer), len(parameters_of(optimizer))
-        keys += list(map(_identity, state)), list(map(tuple, state.values()))
+        keys += list(map(key_of, state)), list(map(tuple, state.values()))
         values += itertools.chain.from_iterable(map(dict.values, state.values()))
     return (keys, values) if set(map(type, values)) <= {Tensor} else (None, [])
 

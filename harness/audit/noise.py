@@ -3,6 +3,7 @@
 from ..trace.evidence import Evidence
 from ..trace.inspections import Inspection
 from ..trace.records import Step
+from ..trace.rngs import TORCH_GLOBALS
 from .data import is_fresh
 from .rule import LIGHT, Answer, Lack, RankSteps, Rule
 
@@ -72,4 +73,4 @@ class RepeatedNoise(Rule):
 
 
 def _state(step: Step) -> tuple[str, ...]:
-    return tuple(step.rng.get(name, "") for name in ("torch", "torch cuda"))
+    return tuple(step.rng.get(name, "") for name in TORCH_GLOBALS)

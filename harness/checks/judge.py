@@ -23,6 +23,7 @@ from ..launch.used import require_seen
 from ..picture import Picture
 from ..trace.evidence import Evidence
 from ..trace.files import family
+from ..trace.rngs import ON_DEVICES
 from ..verdict import Verdict
 from ..wording import counted, times
 
@@ -150,7 +151,7 @@ def require_same_draws(pair: RunPair, comparison: Comparison) -> None:
     reasons = {
         "another number of ranks": len(ours) != len(theirs),
         "a compiler": bool(a.graphs) != bool(b.graphs),
-        "another device": ("torch cuda" in a.rng) != ("torch cuda" in b.rng),
+        "another device": any((name in a.rng) != (name in b.rng) for name in ON_DEVICES),
         "other micro-batches": len(a.losses) != len(b.losses),
     }
     if reason := next((text for text, applies in reasons.items() if applies), None):

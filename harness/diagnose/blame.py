@@ -11,9 +11,9 @@ from typing import NamedTuple
 from ..compare.align import paired_tensors
 from ..protocol.plan import Part
 from ..trace.events import LOAD, WORKER
-from ..trace.rngs import TORCH, Rng
+from ..trace.rngs import TORCH, TORCH_GLOBALS, Rng
 from ..verdict import Difference
-from .rngs import TORCH_GLOBALS, RngAnalysis
+from .rngs import RngAnalysis
 from .state import BUFFERS, DATA, WEIGHTS, rng_part, suspects
 
 #: Each part with the clue that led to it.

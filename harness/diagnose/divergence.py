@@ -9,7 +9,7 @@ from ..compare.group import Comparison
 from ..launch.run import Run
 from ..protocol.plan import Part
 from ..trace.events import INTERRUPT, ITERATOR, Event, Pass
-from ..trace.rngs import TORCH, TORCH_CUDA, Rng, RngStates
+from ..trace.rngs import ON_DEVICES, TORCH, Rng, RngStates
 from ..verdict import Cause, Difference
 from ..wording import counted
 from .advice import Restarted, loop_of
@@ -21,10 +21,11 @@ _TENSORS = ("weights", "buffers", "optimizer-state", "side-state")
 _NARROW = {"float16", "bfloat16"}
 # Rounding to either of those moves a tensor by less than this share of its size.
 _NARROWING = 0.02
-_CUDA_FIX = (
-    "save torch.cuda.get_rng_state() as well as torch.get_rng_state(), on every rank, and restore "
-    "both last, just before training goes on"
-)
+_DEVICE_FIXES = {
+    name: f"save torch.{Rng.named(name).device}.get_rng_state() of the model's device as well as "
+    "torch.get_rng_state(), on every rank, and restore both last, just before training goes on"
+    for name in ON_DEVICES
+}
 
 
 @dataclass
@@ -79,8 +80,8 @@ class Divergence:
             old = merged.setdefault(new.id, new)
             if new.detail not in old.detail:
                 merged[new.id] = replace(old, detail=f"{old.detail}; {new.detail}")
-            if new.fix == _CUDA_FIX:
-                merged[new.id] = replace(merged[new.id], fix=_CUDA_FIX)
+            if new.fix in _DEVICE_FIXES.values():
+                merged[new.id] = replace(merged[new.id], fix=new.fix)
         return list(merged.values())
 
     def advise(self, causes: list[Cause]) -> list[Cause]:
@@ -208,8 +209,9 @@ def other_place_in_data(divergence: Divergence, part: Part, clue: Difference) ->
 
 def lost_cuda_rng(divergence: Divergence, part: Part, clue: Difference) -> Cause | None:
     """The GPU's RNG differs after a restart. torch.get_rng_state() does not include it."""
-    found = lost_rng(divergence, part, clue) if part.rng == TORCH_CUDA else None
-    return replace(found, fix=_CUDA_FIX) if found else None
+    fix = _DEVICE_FIXES.get(part.rng or "")
+    found = lost_rng(divergence, part, clue) if fix else None
+    return replace(found, fix=fix) if found and fix else None
 
 
 def lost_private_rng(divergence: Divergence, part: Part, clue: Difference) -> Cause | None:

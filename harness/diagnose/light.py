@@ -5,10 +5,9 @@ from collections.abc import Callable
 from ..causes import SHOWN_BY, cause
 from ..compare.coverage import Coverage
 from ..trace.events import ITERATOR
-from ..trace.rngs import TORCH, Rng
+from ..trace.rngs import TORCH, TORCH_GLOBALS, Rng
 from ..verdict import Cause, Difference
 from .divergence import Divergence
-from .rngs import TORCH_GLOBALS
 
 _CAUSE_OF = {"settings": "learning-rate", "scaler": "grad-scaler", "mode": "train-mode"}
 

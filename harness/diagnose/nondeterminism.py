@@ -10,7 +10,7 @@ from ..compare.group import Comparison
 from ..launch.run import Run
 from ..protocol.messages import LibrarySource, Seeded, Source
 from ..protocol.plan import Pins
-from ..trace.rngs import Rng
+from ..trace.rngs import TORCH_GLOBALS, Rng
 from ..verdict import Cause
 from . import gpu
 from .advice import loop_of, seeding_fix
@@ -203,7 +203,7 @@ def _seeded_in_vain(title: str, seed: Seeded) -> Cause:
 def suspected(comparison: Comparison) -> list[Cause]:
     """Without replays. Only torch's RNGs are nearly sure to matter when they differ."""
     names = [clue.name for clue in comparison.clues if clue.aspect == "rng"]
-    for name in ("torch", "torch cuda"):
+    for name in TORCH_GLOBALS:
         if name in names:
             return [cause("rng-torch", f"the state of {Rng.named(name).title} differs")]
     return gpu.suspected(comparison)

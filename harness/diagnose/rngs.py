@@ -7,13 +7,11 @@ from ..compare.align import paired_ranks
 from ..compare.aspects import circumstances, data_differences, table_distance
 from ..trace.events import ITERATOR, WORKER
 from ..trace.precision import step_epsilon
-from ..trace.rngs import TORCH, TORCH_CUDA, Rng, RngStates
+from ..trace.rngs import TORCH, TORCH_GLOBALS, Rng, RngStates
 from ..verdict import Difference
 from .batches import current_pass
 from .divergence import Divergence
 from .residue import gradient_factor
-
-TORCH_GLOBALS = (TORCH, TORCH_CUDA)
 
 
 class RngAnalysis:

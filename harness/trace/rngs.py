@@ -7,7 +7,9 @@ from typing import NamedTuple
 from .events import WithRngs
 
 #: The names of torch's global RNGs.
-TORCH, TORCH_CUDA = "torch", "torch cuda"
+TORCH, TORCH_CUDA, TORCH_MPS = "torch", "torch cuda", "torch mps"
+ON_DEVICES = (TORCH_CUDA, TORCH_MPS)
+TORCH_GLOBALS = (TORCH, *ON_DEVICES)
 
 #: The variable that each private RNG was assigned to, or "", by its name and oldest first.
 Variables = Mapping[str, str]
@@ -21,13 +23,14 @@ class Rng(NamedTuple):
     where: str | None = None
     #: Counts the live RNGs from that line.
     number: int = 1
-    is_cuda: bool = False
+    #: The kind of accelerator that a global RNG of torch is on: "cuda" or "mps".
+    device: str | None = None
 
     @classmethod
     def named(cls, name: str) -> "Rng":
-        if name == TORCH_CUDA:
-            return cls(TORCH, is_cuda=True)
         library, _, place = name.partition(" ")
+        if name in ON_DEVICES:
+            return cls(library, device=place)
         where, _, number = place.rpartition(" #")
         if where and number.isdigit():
             return cls(library, where, int(number))
@@ -35,8 +38,8 @@ class Rng(NamedTuple):
 
     @property
     def name(self) -> str:
-        if self.is_cuda:
-            return TORCH_CUDA
+        if self.device:
+            return f"{self.library} {self.device}"
         return f"{self.library} {self._place}" if self.where else self.library
 
     @property
@@ -46,8 +49,8 @@ class Rng(NamedTuple):
     @property
     def title(self) -> str:
         library = {"python": "Python", "numpy": "NumPy"}.get(self.library, self.library)
-        if self.is_cuda:
-            return "torch's CUDA generator"
+        if self.device:
+            return f"torch's {self.device.upper()} generator"
         if self.where:
             return f"the {library} generator made at {self._place}"
         return f"{library}'s global generator"

@@ -41,7 +41,8 @@ def test_format_1_pairs_by_line():
     "rng",
     [
         Rng("numpy"),
-        Rng("torch", is_cuda=True),
+        Rng("torch", device="cuda"),
+        Rng("torch", device="mps"),
         Rng("torch", "a #1.py:3"),
         Rng("python", "a b:3", 2),
     ],

@@ -13,6 +13,7 @@ from ...trace.events import INTERRUPT
 from ..runtime import current, interrupts, sites
 from ..runtime.barrier import safely
 from ..runtime.patching import uncompiled
+from ..state import device_rngs
 from ..state.inventory import Inventory
 from .budget import Budget
 from .looks import Looker, lookers
@@ -55,6 +56,7 @@ class _Process:
 
 _process, budget = _Process(), Budget()
 recorders, inventory = _process.recorders, _process.inventory
+device_rngs.find_weights = inventory.weights
 os.register_at_fork(after_in_child=_process.after_fork)
 
 

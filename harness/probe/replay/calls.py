@@ -10,6 +10,7 @@ from torch.utils import _pytree
 
 from ...trace.fingerprint import digest
 from ...trace.operators import Kind
+from ..state import device_rngs
 from ..state.leaves import has_data
 
 # These replace the first argument's values without looking at them.
@@ -100,7 +101,7 @@ class Call:
             return []
         if (generator := self._named.get("generator")) is not None:
             return [digest(generator.get_state())]
-        on_gpu = [torch.cuda.get_rng_state()] if torch.cuda.is_initialized() else []
+        on_gpu = [state for each in device_rngs.states().values() for state in each]
         return [digest(state) for state in (torch.get_rng_state(), *on_gpu)]
 
 

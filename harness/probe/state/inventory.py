@@ -5,6 +5,7 @@ import weakref
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeVar, cast
 
+from torch import Tensor
 from torch.amp import GradScaler
 from torch.nn import Module
 from torch.optim import Optimizer
@@ -14,7 +15,7 @@ from ..runtime import sites
 from . import identity
 from .modules import key_of, parts
 from .sharding import ShardedParameters
-from .tensors import Index, State
+from .tensors import Index, State, parameters_of
 from .updaters import ByHand, KerasOptimizer, Updater
 
 T = TypeVar("T")
@@ -77,6 +78,15 @@ class Inventory:
             thing
             for reference, trial, _, _ in list(entries.values())
             if (trial is None or trial == identity.trial()) and (thing := reference()) is not None
+        ]
+
+    def weights(self) -> list[Tensor]:
+        """The optimizers' parameters, or without any the modules'. This names nothing."""
+        return [p for each in self.live(Optimizer) for p in parameters_of(each)] or [
+            p
+            for module in self.live(Module)
+            for p in vars(module).get("_parameters", {}).values()
+            if p is not None
         ]
 
     def line_of(self, thing: object) -> str | None:

@@ -12,8 +12,9 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from ...trace.events import WithRngs
-from ...trace.rngs import Rng, counterparts
+from ...trace.rngs import ON_DEVICES, Rng, counterparts
 from ..runtime import sites
+from . import device_rngs
 
 # torch's samplers make an RNG for each epoch, and seed it from the global one.
 _IGNORED_MAKERS = {"torch", "ray", "tempfile", "multiprocessing", "sympy", "networkx", "scipy"}
@@ -63,8 +64,7 @@ def states() -> Snapshot:
         found["numpy"] = numpy.get_state(legacy=False)
     torch = sys.modules["torch"]
     found["torch"] = torch.get_rng_state()
-    if torch.cuda.is_initialized():
-        found["torch cuda"] = torch.cuda.get_rng_state()
+    found |= device_rngs.states()
     for name, each in private().items():
         found[name] = _state(each.rng)
     return Snapshot(found, variables())
@@ -91,8 +91,8 @@ def digests(library: str = "") -> dict[str, str]:
     tensor = torch.default_generator.get_state()
     state = _read(tensor.data_ptr(), tensor.nbytes)
     found["torch"] = _digest_of("torch", state, state.__bytes__)
-    if torch.cuda.is_initialized():
-        found["torch cuda"] = _digest(torch.cuda.get_rng_state())
+    for name, on_devices in device_rngs.states().items():
+        found[name] = _digest(b"".join(map(_bytes, on_devices)))
     for name, each in private().items() if _private else ():
         if name.startswith(library):
             found[name] = _digest(_state(each.rng))
@@ -150,8 +150,8 @@ def restore(saved: Snapshot, is_wanted: Callable[[str], bool]) -> None:
             sys.modules["numpy.random"].set_state(state)
         elif name == "torch":
             torch.set_rng_state(state)
-        elif name == "torch cuda" and torch.cuda.is_initialized():
-            torch.cuda.set_rng_state(state)
+        elif name in ON_DEVICES:
+            device_rngs.restore(name, state)
         elif name in own:
             # Its counterpart may use another algorithm, whose state NumPy refuses.
             with contextlib.suppress(TypeError, ValueError):

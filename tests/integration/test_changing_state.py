@@ -27,6 +27,9 @@ CHANGES = {
     "buffer made sparse": "model.extra = model.extra.to_sparse()",
     "buffer moved to another device": "model.extra = model.extra.to('meta')",
     "buffer added": "model[0].register_buffer('late', torch.ones(2))",
+    "buffer renamed": "model.register_buffer('other', model._buffers.pop('extra'))",
+    "buffer given its first data": "torch.utils.swap_tensors(model.unborn, torch.ones(2))",
+    "module renamed": "model.add_module('norm', model._modules.pop('1'))",
     "module added": "model.append(nn.Linear(4, 4))",
     "module replaced": "model[1] = nn.BatchNorm1d(4)",
     "module removed": "del model[1]",
@@ -84,6 +87,7 @@ def step(model, optimizer, others):
 
 def train(change):
     model = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4))
+    model.register_buffer("unborn", torch.ones(2, device="meta"))
     model.register_buffer("extra", torch.ones(2, 3))
     average = nn.Linear(2, 2)
     live = {"model": model, "average": average, "optimizer": torch.optim.Adam(model.parameters())}

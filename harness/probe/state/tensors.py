@@ -132,7 +132,9 @@ class Index:
         whole = [module for module in modules if "_modules" in vars(module)]
         reached = {id(part): part for module in whole for _, part in parts(module)}
         self._reached = list(map(weakref.ref, reached.values()))
-        found = _contents(list(reached.values()), optimizers)
+        found, self._keys = _contents(list(reached.values()), optimizers)
+        #: The places of lazy and meta tensors, which may get data without being replaced.
+        self._without_data: list[int] = []
         self._places = {id(thing): at for at, thing in enumerate(found)}
         self._ids, self._module_ids = list(map(key_of, found)), list(map(key_of, modules))
         self._is_settled = len(whole) == len(modules)
@@ -178,12 +180,16 @@ class Index:
         return list(map(key_of, modules)) == self._module_ids
 
     def state(self, optimizers: list[Optimizer]) -> State | None:
-        """None if anything has been added, removed or replaced in its modules or in these."""
+        """None if its modules or these have gained, lost, renamed or replaced anything."""
         reached: list[Any] = list(map(operator.call, self._reached))
         if not self._is_settled or type(None) in map(type, reached):
             return None
-        found = _contents(reached, optimizers)
-        return State(self, found, optimizers) if list(map(key_of, found)) == self._ids else None
+        found, keys = _contents(reached, optimizers)
+        if keys != self._keys or list(map(key_of, found)) != self._ids:
+            return None
+        if self._without_data and any(has_data(found[at]) for at in self._without_data):
+            return None
+        return State(self, found, optimizers)
 
     def is_all_in_training(self) -> bool:
         modules = map(operator.call, self._trained.values())
@@ -213,8 +219,7 @@ class Index:
 
     def _add(self, name: str, tensor: Tensor, *tables: dict[str, int]) -> bool:
         if not has_data(tensor):
-            # A lazy parameter gets its data without being replaced.
-            self._is_settled &= not torch.nn.parameter.is_lazy(tensor)
+            self._without_data.append(self._places[id(tensor)])
         elif id(tensor) not in self.by_id:
             self.by_id[id(tensor)] = name
             for table in tables:
@@ -243,16 +248,20 @@ def _wraps(outer: Optimizer, inner: Optimizer) -> bool:
     return any(each is inner for each in vars(outer).values())
 
 
-def _contents(modules: list[Module], optimizers: list[Optimizer]) -> list[Any]:
+def _contents(modules: list[Module], optimizers: list[Optimizer]) -> tuple[list[Any], list[object]]:
+    """What they hold, and the modules' keys for it."""
     found: list[Any] = []
+    keys: list[object] = []
     for module in modules:
-        found += module._parameters.values()
-        found += module._buffers.values()
-        found += module._modules.values()
+        for own in (module._parameters, module._buffers, module._modules):
+            if own:
+                found += own.values()
+                keys += own.keys()
+            keys.append(None)
     for optimizer in optimizers:
         for group in getattr(optimizer, "param_groups", ()):
             found += group["params"]
-    return found
+    return found, keys
 
 
 def _state_contents(optimizers: list[Optimizer]) -> tuple[list[object] | None, list[Any]]:

@@ -10,6 +10,7 @@ PARTS = (
     "light",
     "resume",
     "checks",
+    "frameworks",
     "files",
     "start_up",
     "long_trace",

@@ -435,6 +435,15 @@ OPTIONS = (
         ignored_by=("record",),
     ),
     Option(
+        "preload",
+        kinds.names("MODULE", "pytorch_lightning"),
+        "load these once for all runs and their processes, whatever comes before their import",
+        ("check", *_COMPARING, "audit", "baseline"),
+        "training",
+        default=(),
+        ignored_by=("record",),
+    ),
+    Option(
         "keep",
         kinds.path("DIR", "runs"),
         "keep the traces and the output of all runs there",

@@ -81,10 +81,10 @@ SEEDING = {
 #: These take the object that holds the state, such as "optimizer".
 SAVING = {
     "lightning": (
-        "save without save_weights_only; a {} that Lightning does not know goes into "
+        "save without save_weights_only; any {} that Lightning does not know goes into "
         "on_save_checkpoint() and on_load_checkpoint()"
     ),
-    "trainer": "leave save_only_model off; a {} that Trainer does not know needs a callback",
+    "trainer": "leave save_only_model off; any {} that Trainer does not know needs a callback",
     "fabric": "put the {} into the state that fabric.save() and fabric.load() get",
     "accelerate": "give the {} to accelerator.prepare() or register_for_checkpointing()",
     "ignite": "put the {} into the objects that Checkpoint saves and loads",

@@ -1,37 +1,39 @@
-"""Starts runs by forking a process that has torch loaded, which spares seconds for each."""
+"""Starts runs and their ranks by forking a process that has their libraries loaded."""
 
-import atexit
 import contextlib
-import json
 import logging
 import os
-import re
 import secrets
-import shutil
-import subprocess
 import sys
 import threading
 from collections.abc import Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from pathlib import Path
+from typing import Any, NamedTuple, Self
 
-from ..protocol.folder import NO_RUN, VARIABLE
-from . import reaper
+import psutil
+
+from ..protocol import warm
+from ..protocol.folder import RunFolder
+from ..protocol.warm import Import
 from .job import Job
-from .output import is_readable
 from .view import View
+from .warm import lessons, servers
+from .warm.children import Listener
+from .warm.programs import Program, program_of
+from .warm.servers import Fork, Need, Server
 
 log = logging.getLogger("harness")
 
 # Forks share their server's hash seed. So there are two servers, and runs that get compared
-# take turns. The seeds are drawn anew for each harness process.
+# take turns, as do ranks. The seeds are drawn anew for each harness process.
 _BASE_SEED = 1 + secrets.randbelow(2**31)
-_MOST_SERVERS = 4
 _LOADS_AHEAD = True
-_SERVE = "from _training_harness.probe.forkserver import server; server.main()"
+# Python and torch read these as they load, so a fork cannot take on other values.
+_READ_EARLY = ("PYTHON", "OMP_", "MKL_", "ATEN_", "DNNL_", "ONEDNN_")
 
-_idle: list["Server"] = []
-_lock = threading.Lock()
 is_off = False
+_loads_libraries = ContextVar("loads_libraries", default=True)
 
 
 @contextlib.contextmanager
@@ -44,131 +46,183 @@ def turned_off() -> Iterator[None]:
         is_off = previous
 
 
+@contextlib.contextmanager
+def only_torch() -> Iterator[None]:
+    """Within, only a plain `python` command is forked, and it imports other libraries by itself."""
+    token = _loads_libraries.set(False)
+    try:
+        yield
+    finally:
+        _loads_libraries.reset(token)
+
+
 def hash_seed(slot: int) -> str:
     return str(_BASE_SEED + slot)
 
 
-class Server:
-    """While it has a run it answers like that run's `subprocess.Popen`."""
-
-    def __init__(self, program: list[str], environment: dict[str, str], cwd: Path) -> None:
-        self.key = _key(program, environment, cwd)
-        self.pid = 0
-        self._status: int | None = None
-        self._process = subprocess.Popen(
-            program,
-            env=environment,
-            cwd=cwd,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            bufsize=0,
-            start_new_session=True,
-        )
-        reaper.server_starts(self._process.pid)
-        assert self._process.stdin
-        assert self._process.stdout
-        self._requests, self._answers = self._process.stdin, self._process.stdout
-
-    def fork(self, request: Mapping[str, object], patience: float | None) -> bool:
-        self._status = None
-        with contextlib.suppress(OSError, ValueError):
-            self._requests.write(json.dumps(request).encode() + b"\n")
-            if is_readable(self._answers.fileno(), patience):
-                self.pid = int(self._answers.readline())
-                return True
-        return False
-
-    def poll(self) -> int | None:
-        return self.wait() if is_readable(self._answers.fileno(), 0) else self._status
-
-    def wait(self) -> int:
-        if self._status is None:
-            self._status = int(self._answers.readline() or -9)
-        return self._status
-
-    def release(self) -> None:
-        with _lock:
-            _idle.append(self)
-            while len(_idle) > _MOST_SERVERS:
-                _idle.pop(0).close()
-
-    def close(self) -> None:
-        self._process.kill()
-        self._process.communicate()
+class _Choice(NamedTuple):
+    server: Server
+    #: The fields of a request that say what the fork is to become.
+    request: dict[str, object]
 
 
-def start(
-    job: Job,
-    words: Sequence[str],
-    environment: dict[str, str],
-    cwd: Path,
-    view: View | None,
-    output: int,
-) -> Server | None:
-    """The started run, or None if it has to start cold."""
-    python = _interpreter(words, environment, cwd)
-    if python is None or is_off:
+class Starter:
+    """The warm starts of one run."""
+
+    def __init__(
+        self,
+        job: Job,
+        words: Sequence[str],
+        environment: Mapping[str, str],
+        cwd: Path,
+        view: View | None,
+        folder: RunFolder,
+    ) -> None:
+        self._job, self._view, self._folder = job, view, folder
+        is_on = sys.platform == "linux" and not (job.cold or is_off)
+        # A recording is the user's real training, and is made once.
+        self._is_plain = job.is_recording or not _loads_libraries.get()
+        program = program_of(words, environment, cwd) if is_on else None
+        #: Whether more is done than `only_torch` allows. What is declared is always done.
+        self.was_preloaded = bool(program and program.words[1:] != [*words[1:]] and not job.preload)
+        if self._is_plain and self.was_preloaded:
+            program, self.was_preloaded = None, False
+        self._program, self._is_launcher = program, bool(program and program.is_launcher)
+        self._origin, self.environment = environment, dict(environment)
+        self._learns = not self._is_plain and _may_load_libraries(job)
+        #: Those made for the processes that the run has started.
+        self.forks: list[psutil.Process] = []
+        self._first: _Choice | None = None
+        self._held: list[Server] = []
+        self._lock, self._has_ended = threading.Lock(), False
+        # What a server forks would lie outside the run's private view.
+        self._listener = Listener(self._fork_child) if is_on and not view else None
+        if self._listener:
+            self.environment[warm.ADDRESS] = self._listener.address
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop_forking()
+        servers.release(*self._held)
+        with contextlib.suppress(OSError):
+            lessons.learn(self._folder, self._job.command.words)
+
+    def prepare(self) -> None:
+        """Waits for the server of the run's first process."""
+        if not self._program:
+            return
+        if self._is_launcher:
+            # Its ranks get this variable, and can then be forked from the same servers.
+            self._origin = {"OMP_NUM_THREADS": "1", **self._origin}
+        turn = 0 if self._is_launcher else self._job.slot
+        self._first = self._choose(self._program, self._origin, turn, "first")
+        if not self._first:
+            self.environment.pop(warm.ADDRESS, None)
+
+    def fork(self, output: int) -> Fork | None:
+        """The run's first process, or None if that has to start cold."""
+        if not self._first:
+            return None
+        request = self._first.request | {"environment": self.environment, "view": self._view}
+        request |= {"files": [0, 1, 2], "blocked": [], "ignored": []}
+        ours, theirs = warm.channel()
+        with theirs, Path(os.devnull).open() as nothing:
+            files = [theirs.fileno(), nothing.fileno(), output, output]
+            if self._first.server.fork(request, files):
+                return Fork(ours)
+        ours.close()
+        servers.discard(self._first.server)
         return None
-    # pytest rewrites its variable for each test, and no library reads that as it loads.
-    shared = {name: value for name, value in environment.items() if name != "PYTEST_CURRENT_TEST"}
-    shared[VARIABLE] = NO_RUN
-    seed = environment.get("PYTHONHASHSEED", "random")
-    seed = hash_seed(job.slot % 2) if seed == "random" else seed
-    program = [python, "-c", _SERVE, *job.preload]
-    server = _take(program, shared | {"PYTHONHASHSEED": seed}, cwd)
-    if seed == hash_seed(0) and _LOADS_AHEAD:
-        # The next run will want the other one, and it can load in the meantime.
-        _take(program, shared | {"PYTHONHASHSEED": hash_seed(1)}, cwd).release()
-    pipe = f"/proc/{os.getpid()}/fd/{output}"
-    request = {
-        "words": words,
-        "environment": environment,
-        "cwd": str(cwd),
-        "view": view,
-        "output": pipe,
-    }
-    try:
-        if server.fork(request, job.timeout):
-            return server
-    except BaseException:
-        server.close()
-        raise
-    server.close()
-    if job.preload:
-        log.warning("starting cold, since %s cannot be preloaded", " or ".join(job.preload))
-    return None
+
+    def stop_forking(self) -> None:
+        with self._lock:
+            self._has_ended = True
+        if self._listener:
+            self._listener.close()
+
+    def _fork_child(self, request: dict[str, Any], files: list[int]) -> None:
+        environment = request["environment"]
+        program = program_of(request["words"], environment, Path(request["cwd"]))
+        rank = _rank_in(environment)
+        is_rank = rank != _rank_in(self._origin)
+        turn = self._job.slot + (rank or 0)
+        if program and self._job.preload:
+            is_alike = _early_settings(environment) == _early_settings(self._origin)
+            choice = self._choose(program, self._origin, turn, "child") if is_alike else None
+        elif program and (is_rank or self._is_launcher) and not self._is_plain:
+            self.was_preloaded = True
+            is_alike = request["confinement"] == warm.confinement()
+            choice = self._choose(program, environment, turn, "child") if is_alike else None
+            # What a rank starts in its turn is no rank, though it has those variables.
+            del environment[warm.ADDRESS]
+        else:
+            return
+        with self._lock, contextlib.suppress(psutil.Error):
+            if self._has_ended or not choice:
+                return
+            if pid := choice.server.fork(request | choice.request, files):
+                self.forks.append(psutil.Process(pid))
+
+    def _choose(
+        self, program: Program, environment: Mapping[str, str], turn: int, role: str
+    ) -> _Choice | None:
+        job, name = self._job, f"{role} {program.name} in {self._job.cwd or Path.cwd()}"
+        while True:
+            known = lessons.recall(name, job.command.words)
+            imports = (program.first_imports() if known is None else known) if self._learns else []
+            needs = [self._need(program, environment, imports, turn + each) for each in (0, 1)]
+            server = servers.take(needs[0], job.timeout)
+            with self._lock:
+                if self._has_ended:
+                    servers.release(server)
+                    return None
+                self._held.append(server)
+            if _LOADS_AHEAD and not (self._is_launcher and role == "child"):
+                # The next run will want the other one, and it can load in the meantime.
+                servers.load_ahead(needs[1]._replace(imports=[]) if self._is_launcher else needs[1])
+            report = server.report(job.timeout)
+            if "environment" in report:
+                break
+            servers.discard(server)
+            if not needs[0].imports:
+                if job.preload:
+                    log.warning("starting cold: %s cannot be preloaded", " or ".join(job.preload))
+                return None
+            log.debug("not preloading all that %s imports: %s", program.name, report)
+            lessons.cut_short(name, job.command.words, imports[: report.get("unfit", 0)])
+        request = {"words": program.words, "cwd": str(program.cwd), "home": str(program.home)}
+        learns = self._learns and known is None
+        self.was_preloaded |= bool(needs[0].imports)
+        return _Choice(server, request | {"learner": not job.preload and name, "learns": learns})
+
+    def _need(
+        self,
+        program: Program,
+        environment: Mapping[str, str],
+        imports: list[Import],
+        turn: int,
+    ) -> Need:
+        seed = environment.get("PYTHONHASHSEED", "random")
+        if "hash-order" in self._job.plan.pins:
+            turn = self._job.plan.pins["hash-order"]
+        seed = hash_seed(turn % 2) if seed == "random" else seed
+        wanted = lessons.worth_loading(imports)
+        return Need(program, environment, wanted, self._job.preload, seed, turn % 2)
 
 
-@atexit.register
-def close_servers() -> None:
-    with _lock:
-        while _idle:
-            _idle.pop().close()
+def _may_load_libraries(job: Job) -> bool:
+    # Libraries note the working folder as they load, and another commit may have others.
+    is_settled = not (job.commit or "{dir}" in (job.cwd or ""))
+    # The inspectors must be in place before a library takes torch's functions by name.
+    return is_settled and not (job.preload or job.plan.inspects)
 
 
-def _interpreter(words: Sequence[str], environment: Mapping[str, str], cwd: Path) -> str | None:
-    """The Python that a plain `python script.py` or `python -m module` would start."""
-    if sys.platform != "linux" or not re.fullmatch(r"python[\d.]*", Path(words[0]).name):
-        return None
-    is_module = len(words) > 2 and words[1] == "-m"
-    if not (is_module or (words[1:] and words[1].endswith(".py") and (cwd / words[1]).is_file())):
-        return None
-    program = str(cwd / words[0]) if os.sep in words[0] else words[0]
-    return shutil.which(program, path=environment.get("PATH"))
+def _rank_in(environment: Mapping[str, str]) -> int | None:
+    rank = environment.get("LOCAL_RANK") or environment.get("RANK") or ""
+    return int(rank) if rank.isdecimal() else None
 
 
-def _key(program: list[str], environment: dict[str, str], cwd: Path) -> object:
-    paths = environment["PYTHONPATH"].split(os.pathsep)
-    is_relative = not all(Path(path).is_absolute() for path in paths)
-    # A version manager's shim picks the interpreter by the working folder.
-    return program, environment, cwd if is_relative or "shims" in Path(program[0]).parts else None
-
-
-def _take(program: list[str], environment: dict[str, str], cwd: Path) -> Server:
-    with _lock:
-        for server in _idle:
-            if server.key == _key(program, environment, cwd):
-                _idle.remove(server)
-                return server
-    return Server(program, environment, cwd)
+def _early_settings(environment: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in environment.items() if name.startswith(_READ_EARLY)}

@@ -22,7 +22,7 @@ from ..protocol.plan import Plan
 from ..protocol.reach import reaching
 from ..trace.frames import SUFFIX
 from ..trace.manifest import Ending, Manifest, listed_variables
-from . import forkserver, pacing, reaper, signals, workspace
+from . import forkserver, pacing, reaper, workspace
 from .checkout import copy_of, layer_of
 from .command import Command, fill
 from .effects import Watch
@@ -86,12 +86,14 @@ def _launch(job: Job, on_wait: OnWait) -> Run:
     log.debug("%s: %s", folder.root.name, " ".join(manifest.command))
 
     words, environment = reaching(words, environment, folder, cwd)
-    ending, status = _execute(job, words, environment, cwd, view, folder, on_wait)
+    with forkserver.Starter(job, words, environment, cwd, view, folder) as starter:
+        ending, status = _execute(job, words, starter, cwd, view, folder, on_wait)
     seconds = time.time() - manifest.started
     sizes = {path.name: path.stat().st_size for path in sorted(folder.trace.glob(f"*{SUFFIX}"))}
     manifest = replace(manifest, seconds=seconds, ending=ending, exit_status=status, sizes=sizes)
     manifest.write(folder.trace)
     run = Run(folder, directory, job.slot, is_part=job.is_recording, effects=watch.finish())
+    run.was_preloaded = starter.was_preloaded
     if view:
         view.close(run.changes)
     pacing.run_ended(min((each.started for each in run.trace.trainings), default=0.0))
@@ -123,7 +125,7 @@ def _at_commit(
 def _execute(
     job: Job,
     words: list[str],
-    environment: dict[str, str],
+    starter: forkserver.Starter,
     cwd: Path,
     view: View | None,
     folder: RunFolder,
@@ -131,35 +133,29 @@ def _execute(
 ) -> tuple[Ending, int]:
     with contextlib.closing(Output(folder.output, whole=job.is_recording)) as output:
         reaper.run_starts(folder)
+        starter.prepare()
         with pacing.turn_to_start(wait=job.paced and "clock" not in job.plan.pins):
             earlier = psutil.pids()
-            process = _start(job, words, environment, cwd, view, output.pipe)
+            process = starter.fork(output.pipe) or _start_cold(
+                words, starter.environment, cwd, view, output.pipe
+            )
         reaper.run_starts(folder, process.pid)
-        tree = ProcessTree(process.pid, str(folder.root), earlier)
+        tree = ProcessTree(process.pid, str(folder.root), earlier, starter.forks)
         try:
-            with signals.handed_to(process.pid) if job.plan.light else contextlib.nullcontext():
-                ending = supervise(job, process, tree, folder, on_wait)
+            ending = supervise(job, process, tree, folder, on_wait)
         finally:
+            starter.stop_forking()
             tree.kill()
             status = process.wait()
-            if isinstance(process, forkserver.Server):
-                process.release()
             reaper.run_ended(folder)
     if output.error:
         raise output.error
     return ending, status
 
 
-def _start(
-    job: Job,
-    words: list[str],
-    environment: dict[str, str],
-    cwd: Path,
-    view: View | None,
-    output: int,
-) -> "subprocess.Popen[bytes] | forkserver.Server":
-    if not job.cold and (forked := forkserver.start(job, words, environment, cwd, view, output)):
-        return forked
+def _start_cold(
+    words: list[str], environment: dict[str, str], cwd: Path, view: View | None, output: int
+) -> "subprocess.Popen[bytes]":
     try:
         return subprocess.Popen(
             view.around(words) if view else words,

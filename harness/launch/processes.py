@@ -3,7 +3,7 @@
 import contextlib
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import psutil
 
@@ -17,11 +17,19 @@ class ProcessTree:
     first, or carries the run's own folder in its environment.
     """
 
-    def __init__(self, pid: int | None, marker: str | None, earlier: Iterable[int] = ()) -> None:
+    def __init__(
+        self,
+        pid: int | None,
+        marker: str | None,
+        earlier: Iterable[int] = (),
+        forks: Sequence[psutil.Process] = (),
+    ) -> None:
         """Without a `marker` only descent counts, which stays safe after `pid` has ended.
 
-        `earlier` are the ids of processes from before the run, which need no looking at.
+        `earlier` are the ids of processes from before the run, which need no looking at. `forks`
+        grows by those that a fork server makes in place of the run's own.
         """
+        self._forks = forks
         self._earlier = set(earlier)
         self._session = pid
         self._marker = marker
@@ -31,7 +39,7 @@ class ProcessTree:
 
     def look(self) -> None:
         """Remember the descendants, which may be orphans by the time they are to be ended."""
-        self._known = {process for process in self._known if is_alive(process)}
+        self._known = {process for process in (*self._known, *self._forks) if is_alive(process)}
         pids = {process.pid for process in self._known}
         parents = self._candidates()
         while children := [p for p, ppid in parents.items() if ppid in pids and p.pid not in pids]:
@@ -80,7 +88,7 @@ class ProcessTree:
 
     def _is_marked(self, process: psutil.Process) -> bool:
         try:
-            if os.getsid(process.pid) == self._session:
+            if os.getsid(process.pid) in (self._session, *(each.pid for each in self._forks)):
                 return True
             return process.environ().get(VARIABLE) == self._marker
         except (OSError, psutil.Error):

@@ -21,6 +21,8 @@ class Run:
     directory: Path
     #: The parity of the hash seed that it got, if it was forked.
     slot: int = 0
+    #: Whether it was started in a way that `forkserver.only_torch` rules out.
+    was_preloaded: bool = field(default=False, init=False)
     #: What the metrics file held as the run ended, or why it could not be read.
     filed_metrics: dict[str, float] | str = field(default_factory=dict)
     #: It is one node's part of a run, so it may lack ranks.

@@ -12,13 +12,13 @@ from ..errors import TraceError
 from ..protocol.folder import RunFolder
 from ..trace.evidence import Evidence, read_unseen
 from ..trace.manifest import Ending
-from . import forkserver
 from .deaths import note_silent_ends
 from .job import Job, OnWait
 from .processes import ProcessTree
 from .progress import Progress
 from .run import Run
 from .unprobed import Unprobed
+from .warm.servers import Fork
 
 # Seconds by which one rank may reach a step later than another.
 _RANK_PATIENCE = 120
@@ -35,7 +35,7 @@ _abort = threading.Event()
 
 def supervise(
     job: Job,
-    process: "subprocess.Popen[bytes] | forkserver.Server",
+    process: "subprocess.Popen[bytes] | Fork",
     tree: ProcessTree,
     folder: RunFolder,
     on_wait: OnWait,
@@ -50,7 +50,7 @@ def supervise(
 
 def _watch(
     job: Job,
-    process: "subprocess.Popen[bytes] | forkserver.Server",
+    process: "subprocess.Popen[bytes] | Fork",
     tree: ProcessTree,
     folder: RunFolder,
     on_wait: OnWait,

@@ -48,6 +48,10 @@ def start(folder: str) -> None:
         when_imported("ray", functools.partial(_register, "ray_cluster"))
     if folder != NO_RUN:
         _follow_plan()
+    if learner := os.environ.pop("TRAINING_HARNESS_LEARNER", None):
+        from .runtime.prologue import Prologue
+
+        Prologue(*json.loads(learner)).follow()
     life.show_presence()
 
 

@@ -172,8 +172,25 @@ class RayStarted(NamedTuple):
     session: str
 
 
+class Learned(NamedTuple):
+    """An import of a program's prologue, as the fields of a `warm.Import`."""
+
+    program: str
+    pid: int
+    statement: list[Any]
+
+
+class Misled(NamedTuple):
+    """Only so many of the imports that were loaded for a program came as they were to."""
+
+    program: str
+    imports: int
+
+
 Message = (
-    Arrival
+    Learned
+    | Misled
+    | Arrival
     | Saved
     | EnoughSaves
     | Refusal

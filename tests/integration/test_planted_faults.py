@@ -2,32 +2,13 @@
 
 import shlex
 import tomllib
-from dataclasses import replace
 
 import pytest
 
-from harness.launch import forkserver
 from tests.scripts import FIXTURES
 
 FOLDER = FIXTURES / "faults"
 CASES = {case["name"]: case for case in tomllib.loads((FOLDER / "cases.toml").read_text())["case"]}
-
-
-@pytest.fixture(autouse=True)
-def _preloading(monkeypatch):
-    """Lightning, torchrun and its ranks start warm. In test_compare_parts.py torchrun is cold."""
-    start, torchrun = forkserver.start, "torch.distributed.run"
-
-    def start_warm(job, words, environment, *rest):
-        if words[0] == "torchrun":
-            job, words = replace(job, preload=[torchrun]), ["python", "-m", torchrun, *words[1:]]
-        elif "lit_dropout.py" in words:
-            job = replace(job, preload=["pytorch_lightning"])
-        # One hash seed needs one server.
-        seed = {"PYTHONHASHSEED": "0"} if job.preload else {}
-        return start(job, words, environment | seed, *rest)
-
-    monkeypatch.setattr(forkserver, "start", start_warm)
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -40,6 +40,7 @@ def check_baseline(
     # Here, because they load NumPy and SciPy, and pytest imports this file as it collects.
     from ...baselines.environment import origin_of
     from ...baselines.store import Store
+    from ...launch import forkserver
     from .current import CurrentRun, seeds_of
     from .update import updated
     from .verdict import compared
@@ -65,7 +66,9 @@ def check_baseline(
         current = CurrentRun(
             training, origin, Store(options.folder, name), options, higher, lower, jobs
         )
-        verdict = updated(current) if options.stores else compared(current)
+        # A fork is not charged for libraries that it never touches, so all must start alike.
+        with forkserver.only_torch():
+            verdict = updated(current) if options.stores else compared(current)
         if verdict.passed:
             require_finite(current.run)
     except NoVerdict as reason:

@@ -6,77 +6,77 @@ It must do what a fresh one would. Where that is not certain it becomes one.
 import builtins
 import fcntl
 import importlib.machinery
+import json
 import os
 import runpy
 import signal
 import sys
 import sysconfig
-from collections.abc import Callable
 from types import ModuleType
 from typing import Any, NoReturn
 
+from ...protocol import warm
 from ...protocol.folder import VARIABLE
 from .. import start
-from ..runtime import view
-from ..runtime.proxy import ADDRESS
+from ..runtime import sites, view
+from ..runtime.prologue import Prologue
+from . import loading
 
 _BOOT = os.path.join(os.path.dirname(os.path.dirname(__file__)), "boot")
 
 
-def become_run(request: dict[str, Any], *, is_vouched_for: bool) -> None:
-    """A user who declares what to preload vouches that it may be loaded before the script runs."""
-    with open(os.devnull) as nothing, open(request["output"], "ab") as output:
-        os.dup2(nothing.fileno(), 0)
-        os.dup2(output.fileno(), 1)
-        os.dup2(output.fileno(), 2)
-    if request["view"]:
-        view.enter(*request["view"])
-    environment = request["environment"]
-    for name in (VARIABLE, "PYTHONHASHSEED"):
-        os.environ.pop(name, None)
-        os.environ.update({name: environment[name]} if name in environment else {})
-    _start(request, is_vouched_for)
-
-
-def become_child(request: dict[str, Any]) -> None:
-    # First out of the way, since one may have come in under the number that another is to get.
-    above = max(request["files"], default=0) + 1
-    moved = [fcntl.fcntl(file, fcntl.F_DUPFD, above) for file in request["received"]]
-    for file in request["received"]:
-        os.close(file)
-    for file, number in zip(moved, request["files"], strict=True):
-        os.dup2(file, number)
-        os.close(file)
+def become(request: dict[str, Any], files: list[int]) -> None:
+    _take_files(files, request["files"])
     for number in request["ignored"]:
         signal.signal(number, signal.SIG_IGN)
     signal.pthread_sigmask(signal.SIG_SETMASK, request["blocked"])
-    os.environ.clear()
-    os.environ.update(request["environment"])
-    _start(request, True)
-
-
-def _start(request: dict[str, Any], is_vouched_for: bool) -> None:
-    os.setsid()
+    if request.get("view"):
+        view.enter(*request["view"])
     os.chdir(request["cwd"])
-    environment, words = request["environment"], request["words"]
+    environment, words, home = request["environment"], request["words"], request["home"]
+    os.environ.clear()
+    os.environ.update(environment)
+    warm.apply(loading.variables)
 
-    def start_cold() -> NoReturn:
-        environment.pop(ADDRESS, None)
-        os.execvpe(words[0], words, environment)
+    def start_cold(**more: str) -> NoReturn:
+        environment.pop(warm.ADDRESS, None)
+        os.execvpe(words[0], words, environment | more)
 
     is_module = words[1] == "-m"
-    home = os.getcwd() if is_module else os.path.dirname(os.path.realpath(words[1]))
     if is_module and not hasattr(runpy, "_run_module_as_main"):
         start_cold()
-    if _has_site_hooks() or _shadows_a_module(home) or sys.flags.safe_path:
+    paths = [home, *(path for each in loading.loaded for path in each.statement.paths)]
+    if _has_site_hooks() or any(map(_shadows_a_module, paths)) or sys.flags.safe_path:
         start_cold()
+    if parent := request.get("parent"):
+        _pass_for_a_child_of(parent)
     _draw_fresh_seeds()
     start.join_from_fork(environment[VARIABLE])
-    if not is_vouched_for:
-        _until_torch_is_imported(start_cold)
     sys.path.insert(0, home)
     sys.orig_argv = words
+    # A user who declares what to preload vouches that it may be loaded before the script runs.
+    if program := request["learner"]:
+        prologue = Prologue(program, home, loading.loaded, learns=request["learns"])
+        learner = {warm.LEARNER: json.dumps([program, home])} if request["learns"] else {}
+        prologue.guard(lambda: start_cold(**learner), has_guessed_torch=loading.has_guessed_torch)
+        prologue.follow()
     _run_main(words, is_module)
+
+
+def _take_files(received: list[int], numbers: list[int]) -> None:
+    # First out of the way, since one may have come in under the number that another is to get.
+    moved = [fcntl.fcntl(file, fcntl.F_DUPFD, max(numbers) + 1) for file in received]
+    for file in received:
+        os.close(file)
+    for file, number in zip(moved, numbers, strict=True):
+        os.dup2(file, number)
+        os.close(file)
+
+
+def _pass_for_a_child_of(parent: int) -> None:
+    """Ranks may find each other by their parent's id."""
+    own, real = os.getpid(), os.getppid
+    os.getppid = lambda: parent if os.getpid() == own else real()
 
 
 def _has_site_hooks() -> bool:
@@ -90,7 +90,8 @@ def _has_site_hooks() -> bool:
 
 def _shadows_a_module(home: str) -> bool:
     """A fresh interpreter would import the user's file where this one has a library's loaded."""
-    names = {name.removesuffix(".py") for name in os.listdir(home)} & sys.modules.keys()
+    listed = os.listdir(home) if os.path.isdir(home) and not sites.is_installed(home) else []
+    names = {name.removesuffix(".py") for name in listed if name != "__main__.py"} & {*sys.modules}
     specs = (importlib.machinery.PathFinder.find_spec(name, [home]) for name in names)
     return any(spec and spec.loader for spec in specs)
 
@@ -100,25 +101,6 @@ def _draw_fresh_seeds() -> None:
     sys.modules["torch"].default_generator.seed()
     if numpy := sys.modules.get("numpy.random"):
         numpy.seed()
-
-
-def _until_torch_is_imported(start_cold: Callable[[], NoReturn]) -> None:
-    """Libraries read variables as they load, so a script that sets one first needs a cold start."""
-    original = builtins.__import__
-    early = True
-
-    def import_(name: str, *args: Any, **kwargs: Any) -> Any:
-        nonlocal early
-        if name.partition(".")[0] == "torch":
-            early, builtins.__import__ = False, original
-        return original(name, *args, **kwargs)
-
-    def audit(event: str, _: tuple[Any, ...]) -> None:
-        if early and event in ("os.putenv", "os.unsetenv"):
-            start_cold()
-
-    builtins.__import__ = import_
-    sys.addaudithook(audit)
 
 
 def _run_main(words: list[str], is_module: bool) -> None:

@@ -1,84 +1,78 @@
-"""Loads torch once, and forks a run from itself for each request on its standard input."""
+"""Loads a program's libraries once, and forks a process from itself for each request.
+
+Its standard input is a socket, on which it answers each message of the launcher.
+"""
 
 import atexit
-import gc
-import importlib
-import json
+import contextlib
 import os
 import select
 import signal
+import socket
 import sys
-from typing import Any
 
-from ..runtime.proxy import ADDRESS
-from . import ending, interpreter
-from .children import ChildForker
+from ...protocol import warm
+from . import ending, interpreter, loading
 
-# An optimizer imports Dynamo, which takes as long as torch does.
-_PRELOADED = ("torch", "torch._dynamo")
+#: For each fork, the line to whoever waits for it. It dies when that is closed.
+_forks: dict[int, socket.socket] = {}
 
 
 def main() -> None:
     """Returns in a fork only, once its script is done, so that Python exits as usual."""
-    answers = os.fdopen(os.dup(1), "w", buffering=1)
-    os.dup2(2, 1)
+    control = socket.socket(fileno=os.dup(0))
+    os.dup2(1, 0)
     del sys.path[0]
-    declared = sys.argv[1:]
     # Before the libraries register their handlers, so that it comes after them.
     atexit.register(ending.leave_libraries)
-    _preload([*_PRELOADED, *declared])
-    ending.note_libraries()
-    while line := sys.stdin.readline():
-        request = json.loads(line)
-        # What the server forks would lie outside the run's private view.
-        forker = ChildForker(request["environment"]) if declared and not request["view"] else None
-        if not (run := os.fork()):
-            answers.close()
-            if forker:
-                os.environ[ADDRESS] = forker.address
-                forker.close()
-            interpreter.become_run(request, is_vouched_for=bool(declared))
-            return
-        print(run, file=answers)
-        outcome = _attend(run, forker)
-        if isinstance(outcome, dict):
-            answers.close()
-            interpreter.become_child(outcome)
-            return
-        print(outcome, file=answers)
+    while True:
+        _attend_until_readable(control)
+        request, files = warm.receive(control)
+        if request is None:
+            _end()
+        elif not files:
+            _answer(control, loading.load(request))
+        elif fork := os.fork():
+            if "words" in request:
+                _forks[fork] = socket.socket(fileno=files.pop(0))
+                _answer(_forks[fork], fork)
+            for file in files:
+                os.close(file)
+            _answer(control, fork)
+        else:
+            for line in (control, *_forks.values()):
+                line.close()
+            _forks.clear()
+            os.setsid()
+            control = socket.socket(fileno=files.pop(0))
+            # Without a command it is a further server, which goes on from what this one has.
+            if "words" in request:
+                control.close()
+                interpreter.become(request, files)
+                return
+
+
+def _answer(line: socket.socket, message: object) -> None:
+    with contextlib.suppress(OSError):
+        warm.send(line, message)
+
+
+def _attend_until_readable(control: socket.socket) -> None:
+    ready: list[socket.socket] = []
+    while control not in ready:
+        ready = select.select([control, *_forks.values()], [], [], 0.005 if _forks else None)[0]
+        # Nothing is sent on a fork's line, so readable means closed.
+        for fork in (fork for fork, line in _forks.items() if line in ready):
+            os.kill(fork, signal.SIGKILL)
+        with contextlib.suppress(ChildProcessError):
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if line := _forks.pop(ended[0], None):
+                    _answer(line, os.waitstatus_to_exitcode(ended[1]))
+                    line.close()
+
+
+def _end() -> None:
+    for fork in _forks:
+        with contextlib.suppress(OSError):
+            os.killpg(fork, signal.SIGKILL)
     os._exit(0)
-
-
-def _preload(names: list[str]) -> None:
-    # Asking CUDA for its devices would make it unusable after a fork. This way NVML is asked.
-    switch = "PYTORCH_NVML_BASED_CUDA_CHECK"
-    was_set = switch in os.environ
-    os.environ.setdefault(switch, "1")
-    # All that is loaded here stays, so looking for garbage in it is time lost.
-    gc.disable()
-    for name in names:
-        importlib.import_module(name)
-    if not was_set:
-        del os.environ[switch]
-    # Older versions of torch make this folder as they load, and a server that is killed leaves it.
-    if folder := getattr(
-        sys.modules.get("torch.distributed.nn.jit.instantiator"), "_TEMP_DIR", None
-    ):
-        folder.cleanup()
-    gc.freeze()
-    gc.enable()
-
-
-def _attend(run: int, forker: ChildForker | None) -> int | dict[str, Any]:
-    """The run's exit status. In a fork that one of its processes asked for, that request."""
-    while not (ended := os.waitpid(run, os.WNOHANG))[0]:
-        watched = [sys.stdin, *(forker.sockets if forker else ())]
-        ready = select.select(watched, [], [], 0.005)[0]
-        # Nothing is sent during a run, so readable means that the launcher has died.
-        if sys.stdin in ready:
-            os.killpg(run, signal.SIGKILL)
-        elif forker and (request := forker.attend(ready)):
-            return request
-    if forker:
-        forker.end()
-    return os.waitstatus_to_exitcode(ended[1])

@@ -14,7 +14,7 @@ from types import FrameType, ModuleType
 from ...masking import masked, masked_words, remember
 from ...protocol.reach import BOOT
 from ...trace.exits import Exit, note_exit
-from . import current, proxy
+from . import current
 from .imports import when_imported
 
 #: Each is called at the first step of this process.
@@ -48,10 +48,8 @@ def watch() -> None:
 def began_to_train() -> None:
     if not _trainers:
         remember(list(map(str, sys.argv)), os.environ)
-        # The fork server ends its forks with the run's first process.
-        is_disposable = _is_served() or proxy.ADDRESS in os.environ
         arguments = masked_words(list(map(str, sys.argv)))
-        _note(Exit(arguments=arguments, ancestors=_ancestors(), is_disposable=is_disposable))
+        _note(Exit(arguments=arguments, ancestors=_ancestors(), is_disposable=_is_served()))
         for listener in training_listeners:
             listener()
     _trainers.append(threading.current_thread())

@@ -7,8 +7,8 @@ import os
 import re
 import sys
 from collections.abc import Iterator
-from types import FrameType
-from typing import Literal
+from types import FrameType, ModuleType
+from typing import Any, Literal
 
 Site = tuple[str, int]
 
@@ -89,6 +89,16 @@ def variable_name(sites: list[Site]) -> str | None:
         if found := _ASSIGNMENT.match(linecache.getline(path, line)):
             return found[1]
     return None
+
+
+def facts_of(module: object) -> dict[str, Any]:
+    """Its namespace, without waking a lazy module."""
+    is_module = issubclass(type(module), ModuleType)
+    return object.__getattribute__(module, "__dict__") if is_module else {}
+
+
+def is_installed(path: str) -> bool:
+    return _INSTALLED[0] in path or _INSTALLED[1] in path
 
 
 def is_users(frame: FrameType) -> bool:

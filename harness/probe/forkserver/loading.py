@@ -1,0 +1,201 @@
+"""Makes a program's imports ahead of it, and finds those that a fork could not inherit."""
+
+import contextlib
+import gc
+import importlib
+import os
+import random
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from ...protocol import warm
+from ...protocol.warm import Import, Variables
+from ..runtime import sites
+from ..runtime.prologue import Loaded, checksum
+from . import ending
+
+# An optimizer imports Dynamo, which takes as long as torch does.
+_ALWAYS = ("torch", "torch._dynamo")
+# Asking CUDA for its devices would make it unusable after a fork. With this, NVML is asked.
+_NVML_CHECK = "PYTORCH_NVML_BASED_CUDA_CHECK"
+_THREADS_THAT_SURVIVE = ("jemalloc_bg_thd",)
+
+loaded: list[Loaded] = []
+#: The variables that were set by the modules which no import of the program's has asked for.
+variables: Variables = {}
+has_guessed_torch = False
+
+_read: set[str] = set()
+#: The import that is being made, and whether it has done what a fork cannot inherit.
+_watched: list[Import] = []
+_is_spoiled = False
+
+
+class Unfit(BaseException):
+    """Not an Exception, which a library might catch."""
+
+
+def load(request: dict[str, Any]) -> dict[str, Any]:
+    """The report for the launcher. If it has "unfit", this process is of no further use."""
+    global has_guessed_torch
+    # All that is loaded here stays, so looking for garbage in it is time lost.
+    gc.disable()
+    warm.apply(request["variables"])
+    kind, os.environ.__class__ = type(os.environ), _Environment
+    statements = [Import(*each) for each in request["imports"]]
+    if statements:
+        os.chdir(request["cwd"])
+        sys.addaudithook(_audit)
+    with _on_path([request["home"]] if statements else []):
+        for index, statement in enumerate(statements[len(loaded) :], len(loaded)):
+            try:
+                loaded.append(_import(statement, request["program"]))
+            except BaseException as error:
+                return {"unfit": index, "why": repr(error)}
+    for path in (path for each in statements for path in each.paths if path in sys.path):
+        sys.path.remove(path)
+    has_guessed_torch = not any("torch" in {e.statement.package, *e.packages} for e in loaded)
+    before = dict(os.environ.items())
+    for name in (*_ALWAYS, *request["declared"]):
+        importlib.import_module(name)
+    variables.update(warm.changes(before, dict(os.environ.items())))
+    os.environ.__class__ = kind
+    # Older versions of torch make this folder as they load, and a server that is killed leaves it.
+    instantiator = sys.modules.get("torch.distributed.nn.jit.instantiator")
+    if folder := getattr(instantiator, "_TEMP_DIR", None):
+        folder.cleanup()
+    ending.note_libraries()
+    gc.freeze()
+    gc.enable()
+    return {"read": [*_read], "environment": dict(os.environ), "has_torch": not has_guessed_torch}
+
+
+@contextlib.contextmanager
+def _on_path(paths: list[str]) -> Iterator[None]:
+    sys.path[:0] = paths
+    yield
+    for path in paths:
+        sys.path.remove(path)
+
+
+def _import(statement: Import, program: str) -> Loaded:
+    is_lazy = statement.module == warm.LAZY
+    if not is_lazy:
+        warm.apply(statement.variables)
+    sys.path[:0] = [path for path in statement.paths if path not in sys.path]
+    environment, packages, held = dict(os.environ.items()), _packages(), _held()
+    arguments, sys.argv = sys.argv, _Arguments([program])
+    seeds = _seeds(prime=True)
+    _watched.append(statement)
+    (_import_lazy_parts if is_lazy else _execute)(statement)
+    _watched.clear()
+    sys.argv = arguments
+    changed = warm.changes(environment, dict(os.environ.items()))
+    if _is_spoiled or _held() - held or not seeds.items() <= _seeds().items():
+        raise Unfit("it seeds an RNG, or keeps a thread or a file")
+    if is_lazy and changed:
+        raise Unfit("it sets a variable")
+    return Loaded(statement, changed, _packages() - packages)
+
+
+def _execute(statement: Import) -> None:
+    """From the program's own line, by which the probe names an RNG that the library makes."""
+    call = f"__import__({statement.module!r}, fromlist={statement.names!r})"
+    exec(compile("\n" * (statement.line - 1) + call, statement.file, "exec"), {})
+
+
+def _import_lazy_parts(parts: Import) -> None:
+    """They come after the program's seeding and settings, so they must depend on none of those."""
+    from ..state import rngs
+
+    before, earlier = rngs.digests(), set(_read)
+    _read.clear()
+    for name in parts.names:
+        importlib.import_module(name)
+    is_alike = checksum(parts.names) == parts.line and not _read & {*parts.variables}
+    if not is_alike or rngs.digests() != before:
+        raise Unfit("it depends on what the program does first")
+    _read.update(earlier)
+
+
+def _packages() -> set[str]:
+    return {name.partition(".")[0] for name in sys.modules} - sys.stdlib_module_names
+
+
+def _held() -> set[str]:
+    """The threads that a fork would lose, and the files that all forks would share."""
+    if len(os.listdir("/proc/self/task")) > 1:
+        # A pool that knows of forks, as OpenBLAS's does, stops its threads for one.
+        os.waitpid(os.fork() or os._exit(0), 0)
+    found = set()
+    for path in (*Path("/proc/self/task").glob("*/comm"), *Path("/proc/self/fd").iterdir()):
+        with contextlib.suppress(OSError):
+            name = os.readlink(path) if path.is_symlink() else path.read_text().strip()
+            found |= set() if name in _THREADS_THAT_SURVIVE else {f"{path} {name}"}
+    return found
+
+
+def _seeds(*, prime: bool = False) -> dict[str, object]:
+    """A Mersenne Twister that has just been drawn from keeps its words for 600 further draws."""
+    numpy, torch = map(sys.modules.get, ("numpy.random", "torch"))
+    for rng in filter(None, (random, numpy)) if prime else ():
+        rng.seed()
+        rng.random()
+    found: dict[str, object] = {"python": random.getstate()[1][:-1]}
+    found |= {"numpy": numpy.get_state()[1].tobytes()} if numpy else {}
+    return found | ({"torch": torch.initial_seed()} if torch else {})
+
+
+def _refuse(why: str) -> None:
+    global _is_spoiled
+    if _watched:
+        _is_spoiled = True
+        raise Unfit(why)
+
+
+def _audit(event: str, args: tuple[Any, ...]) -> None:
+    if not _watched:
+        return
+    if event == "exec" and getattr(args[0], "co_name", None) == "<module>":
+        file = args[0].co_filename
+        is_own_call = args[0].co_names == ("__import__",)
+        if not is_own_call and sites.owner_of(file) == "user" and os.path.isfile(file):
+            _refuse(f"it imports {file}")
+    elif event == "os.mkdir" or (event == "open" and args[2] & (os.O_WRONLY | os.O_RDWR)):
+        path = "" if isinstance(args[0], int) else os.fsdecode(args[0])
+        if path and not os.path.isabs(path):
+            _refuse(f"it writes {path}")
+
+
+class _Arguments(list[str]):
+    """Each run has other ones."""
+
+    def __getitem__(self, index: Any) -> Any:
+        if index != 0:
+            _refuse("it reads the arguments")
+        return super().__getitem__(index)
+
+    def __iter__(self) -> Iterator[str]:
+        _refuse("it reads the arguments")
+        return super().__iter__()
+
+    def __contains__(self, word: object) -> bool:
+        return word in list(self)
+
+
+class _Environment(type(os.environ)):  # type: ignore[misc]
+    """Notes the variables that are asked for by name."""
+
+    def __getitem__(self, name: str) -> Any:
+        caller = sys._getframe(1)
+        if caller.f_code.co_name not in ("__iter__", "copy"):
+            _read.add(name)
+            if name == _NVML_CHECK and caller.f_code.co_name == "get" and _is_for_torch():
+                return "1"
+        return super().__getitem__(name)
+
+
+def _is_for_torch() -> bool:
+    return any(f.f_globals.get("__name__") == "torch.cuda" for f in sites.stack())

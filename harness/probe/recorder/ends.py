@@ -16,6 +16,7 @@ from torch.optim import Optimizer
 from ..runtime import life
 from ..runtime.barrier import safely
 from ..runtime.patching import uncompiled
+from ..state.modules import key_of
 
 _mortal: set[int] = set()
 _listener: list[weakref.WeakMethod[Callable[[], None]]] = []
@@ -26,13 +27,15 @@ def watch(things: Iterable[object], listener: Callable[[], None]) -> None:
     """In place of the earlier ones. The listener is a method."""
     _install()
     _mortal.clear()
-    _mortal.update(map(id, things))
+    _mortal.update(map(key_of, things))
     _listener[:] = [weakref.WeakMethod(listener)]
 
 
 @functools.cache
 def _install() -> None:
     life.ending_listeners.append(_tell)
+    # That one may come too late, when a fork has left its libraries.
+    atexit.register(_tell)
     for kind in (Module, Optimizer):
         if not hasattr(kind, "__del__"):
             # Unlike a weak reference's callback, it is called while the object is still whole.
@@ -42,8 +45,8 @@ def _install() -> None:
 
 
 def _dies(thing: object) -> None:
-    if id(thing) in _mortal:
-        _mortal.remove(id(thing))
+    if key_of(thing) in _mortal:
+        _mortal.remove(key_of(thing))
         _tell()
 
 

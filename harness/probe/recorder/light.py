@@ -21,6 +21,7 @@ from ...trace.tensors import NO_TENSORS
 from ..runtime import current
 from ..state import rngs
 from ..state.inventory import Inventory
+from ..state.modules import key_of
 from ..state.numbers import promised
 from ..state.tensors import State
 from . import cadence, ends
@@ -78,7 +79,7 @@ class LightRecorder(StepRecorder):
 
     def forward(self, module: Module) -> None:
         is_training = module.training
-        if (mode := (id(module), is_training)) not in self._modes:
+        if (mode := (key_of(module), is_training)) not in self._modes:
             # A new model, or one that has been left in eval mode.
             self._modes.add(mode)
             self._note_news()
@@ -242,7 +243,8 @@ class LightRecorder(StepRecorder):
             self._stride = cadence.stride(watched.reading_time, seconds)
         if not self.number % cadence.FULL_EVERY:
             self._news = 0
-            self._modes = {mode for mode in self._modes if mode[0] in inventory.entries[Module]}
+            live = set(map(key_of, inventory.live(Module)))
+            self._modes = {mode for mode in self._modes if mode[0] in live}
         self._backlog.is_on_device = not all(map(is_on_host, weights.values()))
         self._backlog.remember(self.number, watched.watch, step.weights)
         scalers = (each for each in inventory.live(GradScaler) if each.is_enabled())

@@ -11,6 +11,7 @@ from ...trace.fingerprint.again import rereader
 from ...trace.light import Watch
 from ...trace.records import Step
 from ...trace.tensors import NO_TENSORS, Tensors
+from ..state.modules import key_of
 from . import cadence
 
 # Few elements may all stand still in a step, and many take long to read.
@@ -58,7 +59,7 @@ class Watched:
 
 def _key(groups: Groups) -> list[object]:
     """What tells that they hold the same weights. `mark_step` may get new tensors each time."""
-    return [group.get("marked") or [*map(id, group["params"])] for group in groups]
+    return [group.get("marked") or [*map(key_of, group["params"])] for group in groups]
 
 
 def marked(weights: Mapping[str, Tensor]) -> Groups:

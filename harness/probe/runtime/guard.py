@@ -53,7 +53,8 @@ _thread = _Thread()
 
 def install() -> None:
     _left.update(current.plan.replaceable)
-    if current.plan.directory:
+    # The hook is called for every `id()`, and a light recording has nothing to guard.
+    if current.plan.directory and not current.plan.light:
         sys.addaudithook(_audit)
 
 

@@ -7,7 +7,7 @@ that is done after the last step.
 import re
 from collections import defaultdict
 from collections.abc import Callable, Container, Hashable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..trace.events import SAVE, Event, Save
 from ..trace.reader import TrainingTrace
@@ -23,6 +23,8 @@ class _Pair(NamedTuple):
     theirs: Save
     #: The step that both hold, or the last one if both were made after it.
     step: int
+    #: Reads a save again, with what `_outline` has left out.
+    read: Callable[[Save], Save]
 
     @property
     def hold_other_steps(self) -> bool:
@@ -40,10 +42,11 @@ class _Pair(NamedTuple):
 
     def distances(self) -> dict[str, float]:
         """Of those that differ. It is 0 where the steps are the judge, and for an optimizer's."""
-        found, trained = {}, [set(save["trained"]) for save in (self.ours, self.theirs)]
+        ours, theirs = self.read(self.ours), self.read(self.theirs)
+        found, trained = {}, [set(save["trained"]) for save in (ours, theirs)]
         for name, other in self.names().items():
-            if self.ours["tensors"][name] != self.theirs["tensors"][other]:
-                rows = self.ours["sketches"].get(name, []), self.theirs["sketches"].get(other, [])
+            if ours["tensors"][name] != theirs["tensors"][other]:
+                rows = ours["sketches"].get(name, []), theirs["sketches"].get(other, [])
                 are_trained = name in trained[0] and other in trained[1]
                 found[name] = _distance(*rows) if all(rows) and not are_trained else 0.0
         return found
@@ -53,7 +56,13 @@ class Saves:
     def __init__(self, a: TrainingTrace, b: TrainingTrace, *, one_program: bool) -> None:
         self._one_program = one_program
         self._first, self._end_alike = max(a.first_step, b.first_step), a.last_step == b.last_step
-        self._events = [list(each.events(SAVE)) for each in (a, b)]
+        shared: dict[str, Any] = {}
+        self._events = [[_outline(event, shared) for event in t.events(SAVE)] for t in (a, b)]
+        self._places = {
+            id(event.details): (training, index)
+            for training, events in zip((a, b), self._events, strict=True)
+            for index, event in enumerate(events)
+        }
         ours, theirs = ({event.details["where"] for event in each} for each in self._events)
         # A restart may be made with an edited script, in which the same save has another line.
         self._has_same_lines = ours >= theirs or ours <= theirs
@@ -114,7 +123,11 @@ class Saves:
                 if (step := step_of(event)) >= self._first:
                     found[step, self._kind(event.details)][side].append(event.details)
         for (step, _), (ours, theirs) in found.items():
-            yield from (_Pair(x, y, step) for x, y in _counterparts(ours, theirs))
+            yield from (_Pair(x, y, step, self._read) for x, y in _counterparts(ours, theirs))
+
+    def _read(self, outline: Save) -> Save:
+        training, index = self._places[id(outline)]
+        return training.details_of(SAVE, index)
 
     def _kind(self, save: Save) -> Hashable:
         file = re.sub(r"\d+", "0", save["file"])
@@ -122,6 +135,15 @@ class Saves:
             return file, *save["dtypes"]
         place = save["where"] if self._has_same_lines else file
         return place, save["passes"], *save["like_weights"]
+
+
+def _outline(event: Event[Save], shared: dict[str, Any]) -> Event[Save]:
+    """Without what it has for each tensor, since a long training makes thousands of saves."""
+    save = event.details
+    save["tensors"], save["sketches"], save["trained"] = {}, {}, []
+    alike = save["like_weights"], save["shapes"]
+    save["like_weights"], save["shapes"] = shared.setdefault(repr(alike), alike)
+    return event
 
 
 def _counterparts(ours: list[Save], theirs: list[Save]) -> Iterator[tuple[Save, Save]]:

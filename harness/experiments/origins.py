@@ -26,7 +26,9 @@ def origin(resumed: Trace, continuous: Trace) -> Checkpoint | None:
     if theirs.first_step > ours.first_step:
         return None
     loads = foreign_loads(ours, theirs)
-    saves = [event.details for event in continuous.events(SAVE)]
+    loaded = {load.details["content"] for load in loads}
+    events = (each for each in continuous.stream(SAVE) if each.details["content"] in loaded)
+    saves = [each.details for each in sorted(events, key=lambda each: each.time)]
     # A script may load a teacher or its best weights too. Those that it trains tell which is which.
     held = ours.first_step - 1 or _step_with(resumed.last_attempts, continuous.last_attempts)
     found = [
@@ -111,8 +113,8 @@ class _ShiftedTrace(Trace):
         self._trace, self._shift = trace, shift
         self.trainings = [_Shifted(training, shift) for training in trace.trainings]
 
-    def _events(self, kind: str | None, rank: int | None) -> list[Event[Any]]:
-        return [_shifted(event, self._shift) for event in self._trace.events(kind, rank)]
+    def stream(self, kind: str | None, rank: int | None = None) -> Iterator[Event[Any]]:
+        return (_shifted(event, self._shift) for event in self._trace.stream(kind, rank))
 
 
 def _shifted(event: Event[Any], shift: int) -> Event[Any]:

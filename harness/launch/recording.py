@@ -121,9 +121,8 @@ class _Joined(Trace):
             key=lambda each: (each.identity.name, each.identity.attempt, each.identity.rank),
         )
 
-    def _events(self, kind: str | None, rank: int | None) -> list[Event[Any]]:
-        found = (event for part in self._parts for event in part.events(kind, rank))
-        return sorted(found, key=lambda event: event.time)
+    def stream(self, kind: str | None, rank: int | None = None) -> Iterator[Event[Any]]:
+        return (event for part in self._parts for event in part.stream(kind, rank))
 
 
 def _part(trace: Path) -> Run:

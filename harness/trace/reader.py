@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, overload
+from typing import Any, cast, overload
 
 from .events import SAVE, D, Event, Kind
 from .evidence import read_unseen
@@ -122,6 +122,11 @@ class TrainingTrace:
             del frame.record["type"]
             yield Event(**frame.record)
 
+    def details_of(self, kind: Kind[D], index: int) -> D:
+        """Of the event at this place among those of its kind, as they are stored."""
+        (frame,) = read_frames_at(self.path, [self.event_starts[kind][index]])
+        return cast(D, frame.record["details"])
+
     def until(self, step: int) -> "TrainingTrace":
         """As if it had been stopped after this step."""
         if step >= self.last_step:
@@ -209,9 +214,12 @@ class Trace:
         return self._events(kind, rank)
 
     def _events(self, kind: str | None, rank: int | None) -> list[Event[Any]]:
+        return sorted(self.stream(kind, rank), key=lambda event: event.time)
+
+    def stream(self, kind: str | None, rank: int | None = None) -> Iterator[Event[Any]]:
+        """The same in any order, without holding them all."""
         sections = [each for each in self._sections if rank in (None, each.identity.rank)]
-        found = [event for section in sections for event in section.events(kind)]
-        return sorted(found, key=lambda event: event.time)
+        return (event for section in sections for event in section.events(kind))
 
     def _scan(self, path: Path) -> None:
         process: dict[str, Any] = {}

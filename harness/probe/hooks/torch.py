@@ -206,7 +206,10 @@ def _begin_update(training: StepRecorder, optimizer: Optimizer, has_closure: boo
 def _end_update(
     training: StepRecorder, optimizer: Optimizer, state: State | None, compiled: bool
 ) -> None:
-    _note_compilation(training, [] if compiled else ["update"])
+    if training.is_in_light_step:
+        _activity.graphs_at_last_step = _activity.graphs
+    else:
+        _note_compilation(training, [] if compiled else ["update"])
     training.after_update(optimizer, state)
 
 

@@ -26,6 +26,7 @@ from ..state.numbers import promised
 from ..state.tensors import State
 from . import cadence, ends
 from .backlog import Backlog, Inputs, digested
+from .cadence import is_full
 from .checkpoints import Contents
 from .steps import StepRecorder
 from .watched import Groups, Watched, marked
@@ -58,8 +59,9 @@ class LightRecorder(StepRecorder):
         #: The models that were called, each with its mode, and how often news has counted.
         self._modes: set[tuple[int, bool]] = set()
         self._news = 0
-        #: By the optimizer, and for `mark_step` by this recorder.
-        self._watched: weakref.WeakKeyDictionary[Any, Watched] = weakref.WeakKeyDictionary()
+        #: By the optimizer's key, and for `mark_step`.
+        self._watched: dict[int, tuple[weakref.ref[Optimizer], Watched]] = {}
+        self._marked: Watched | None = None
         self._scaler: weakref.ref[GradScaler] | None = None
         self._stride = 1
         self._last_full = Step()
@@ -69,13 +71,14 @@ class LightRecorder(StepRecorder):
 
     def enter(self, moment: Literal["forward", "backward", "update"]) -> Step:
         step = self._step
-        if step is None and not self._is_next_full():
-            step = self._step = self._light
-            step.losses, step.eager, step.optimizer = [], [], ""
-            self._inputs, self._is_in_eval_mode = [], False
-        if step is self._light:
-            return step
-        return super().enter(moment)
+        if step is None:
+            is_due = self._is_due or self.number + 1 == current.plan.stop_at
+            self.is_in_light_step = not (is_due or is_full(self.number, self.turn, self._saved))
+            if self.is_in_light_step:
+                step = self._step = self._light
+                step.losses, step.optimizer = [], ""
+                self._inputs, self._is_in_eval_mode = [], False
+        return self._light if self.is_in_light_step else super().enter(moment)
 
     def forward(self, module: Module) -> None:
         is_training = module.training
@@ -93,14 +96,15 @@ class LightRecorder(StepRecorder):
             self._inputs.append(digested(inputs))
 
     def backward(self, losses: list[Any]) -> Step:
-        if (step := self.enter("backward")) is not self._light:
+        if (step := self._step or self.enter("backward")) is not self._light:
             return super().backward(losses)
         step.losses += losses
         self._had_backward = True
         return step
 
     def before_update(self, optimizer: Optimizer, has_closure: bool) -> State | None:
-        if (step := self.enter("update")) is self._light and optimizer not in self._watched:
+        step, known = self._step or self.enter("update"), self._watched.get(key_of(optimizer))
+        if step is self._light and not (known and known[0]() is optimizer):
             # Only a full step tells what an optimizer holds.
             self._step, self._is_due = None, True
             self.enter("update").losses = step.losses
@@ -122,30 +126,33 @@ class LightRecorder(StepRecorder):
         return None
 
     def after_update(self, optimizer: Optimizer, state: State | None) -> None:
-        step, groups = self.under_way, optimizer.param_groups
+        step, groups = self._step or self.enter("update"), optimizer.param_groups
+        key = key_of(optimizer)
         if step is self._light:
-            self._finish_light(self._watched[optimizer], groups, self._leads(optimizer))
-        else:
-            self._backlog.flush()
-            super().after_update(optimizer, state)
-            weights = self._inventory.state().weights
-            self._watched[optimizer] = self._after_full(step, weights, groups)
+            self._unread, watched = self._watched[key]
+            self._finish_light(watched, groups, self._leads(optimizer))
+            return
+        self._backlog.flush()
+        super().after_update(optimizer, state)
         self._unread = weakref.ref(optimizer)
+        self._watched = {key: each for key, each in self._watched.items() if each[0]() is not None}
+        weights = self._inventory.state().weights
+        self._watched[key] = self._unread, self._after_full(step, weights, groups)
 
     def mark(self, tables: dict[str, Mapping[str, Tensor]], losses: list[Any]) -> None:
-        self._is_due |= self not in self._watched
+        self._is_due |= not self._marked
         step, weights = self.enter("update"), tables.get("weights", {})
         groups, self._unread = marked(weights), None
-        if step is self._light and self in self._watched:
-            step.losses, self._rates = losses or step.losses, []
-            self._finish_light(self._watched[self], groups, counts=True)
+        if step is self._light and self._marked:
+            step.losses, step.eager, self._rates = losses or step.losses, [], []
+            self._finish_light(self._marked, groups, counts=True)
             return
         if step is self._light:
             self._step = None
             step = self.enter("update")
         self._backlog.flush()
         super().mark(tables, losses)
-        self._watched[self] = self._after_full(step, weights, groups)
+        self._marked = self._after_full(step, weights, groups)
 
     def iterator_made(self, details: Loader) -> None:
         if details["loader"] not in self._labels:
@@ -194,7 +201,7 @@ class LightRecorder(StepRecorder):
             self._light_writer.end_state(state)
 
     def _state_left_by(self, optimizer: Optimizer) -> Step | None:
-        few = self._watched[optimizer].few(optimizer.param_groups)
+        few = self._watched[key_of(optimizer)][1].few(optimizer.param_groups)
         if not few or sorted(few.digests) != sorted(self._backlog.history[-1][1]):
             return None
         state, full = self._inventory.state(), self._last_full
@@ -218,13 +225,6 @@ class LightRecorder(StepRecorder):
             optimizer_in=moments.under(tuple(known[name] for name in moments)),
             side_in=table(side),
             **rngs.read(),
-        )
-
-    def _is_next_full(self) -> bool:
-        return (
-            self._is_due
-            or cadence.is_full(self.number, self.turn, self._saved)
-            or self.number + 1 == current.plan.stop_at
         )
 
     def _note_news(self) -> None:

@@ -1,6 +1,7 @@
 """The trainings of this process, as the hooks reach them."""
 
 import os
+import sys
 import time
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -13,7 +14,7 @@ from ...trace.events import INTERRUPT
 from ..runtime import current, interrupts, sites
 from ..runtime.barrier import safely
 from ..runtime.patching import uncompiled
-from ..state import device_rngs
+from ..state import device_rngs, identity
 from ..state.inventory import Inventory
 from .budget import Budget
 from .looks import Looker, lookers
@@ -62,6 +63,8 @@ os.register_at_fork(after_in_child=_process.after_fork)
 
 def observe(action: Callable[..., T], *args: Any) -> T | None:
     """Call `action(training, *args)` behind the barrier, with the training under way."""
+    if (only := recorders.only) and identity.TRIALS not in sys.modules:
+        return safely(action, only, *args)
     return safely(_with_training, action, args)
 
 

@@ -28,6 +28,8 @@ class Recorders:
         self._has_optimizer = False
         #: Whether a torch optimizer or `mark_step` has made a step.
         self.has_plain_steps = False
+        #: What `current` gives from now on, unless a trial begins.
+        self.only: StepRecorder | None = None
 
     @property
     def existing(self) -> list[StepRecorder]:
@@ -39,6 +41,7 @@ class Recorders:
             if isinstance(self.plain, LightRecorder):
                 self.plain.end()
             self._trial, self.plain, self.inferred = trial, None, None
+        self.only = self.plain if self.has_plain_steps else None
         if self.plain and self.has_plain_steps:
             return [self.plain]
         infers = current.plan.infers_steps
@@ -72,7 +75,7 @@ class Recorders:
             writer.close()
         # To free a pinned batch calls CUDA, which aborts a forked loader worker.
         self._inherited += self.existing
-        self._writers, self.plain, self.inferred = {}, None, None
+        self._writers, self.plain, self.inferred, self.only = {}, None, None, None
 
     def _writer(self, *, inferred: bool) -> TraceWriter:
         if inferred not in self._writers:

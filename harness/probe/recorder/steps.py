@@ -56,6 +56,8 @@ class StepRecorder:
     is_inferred = False
     #: Whether they count only if the run turns out to have none of those.
     is_tentative = False
+    #: Whether only a little is recorded of the step under way.
+    is_in_light_step = False
 
     def __init__(self, writer: TraceWriter, inventory: Inventory) -> None:
         self.trial = identity.trial()

@@ -13,11 +13,13 @@ from ...trace.manifest import listed_variables
 from . import gpu
 
 _LIBRARIES = ("numpy", "torchvision", "ray", "pytorch_lightning", "lightning", "ignite")
+#: Without this module, a process runs no trials.
+TRIALS = "ray.train._internal.session"
 
 
 def trial() -> str | None:
     """Ray Tune's id of the running trial. One process may run many, one after another."""
-    sessions = sys.modules.get("ray.train._internal.session")
+    sessions = sys.modules.get(TRIALS)
     if sessions is None:
         return None
     session = getattr(sessions, "_session", None)

@@ -22,7 +22,7 @@ from ..protocol.plan import Plan
 from ..protocol.reach import reaching
 from ..trace.frames import SUFFIX
 from ..trace.manifest import Ending, Manifest, listed_variables
-from . import forkserver, pacing, reaper, workspace
+from . import forkserver, pacing, reaper, signals, workspace
 from .checkout import copy_of, layer_of
 from .command import Command, fill
 from .effects import Watch
@@ -142,7 +142,8 @@ def _execute(
         reaper.run_starts(folder, process.pid)
         tree = ProcessTree(process.pid, str(folder.root), earlier, starter.forks)
         try:
-            ending = supervise(job, process, tree, folder, on_wait)
+            with signals.handed_to(process.pid) if job.plan.light else contextlib.nullcontext():
+                ending = supervise(job, process, tree, folder, on_wait)
         finally:
             starter.stop_forking()
             tree.kill()

@@ -179,9 +179,11 @@ class Starter:
                     servers.release(server)
                     return None
                 self._held.append(server)
-            if _LOADS_AHEAD and not (self._is_launcher and role == "child"):
-                # The next run will want the other one, and it can load in the meantime.
-                servers.load_ahead(needs[1]._replace(imports=[]) if self._is_launcher else needs[1])
+            # The next run will want the other one, and it can load in the meantime. Under a
+            # launcher, the next rank does.
+            if _LOADS_AHEAD and not (self._is_launcher and _rank_in(environment) is not None):
+                other = needs[1]._replace(imports=[]) if program.is_launcher else needs[1]
+                servers.load_ahead(other)
             report = server.report(job.timeout)
             if "environment" in report:
                 break

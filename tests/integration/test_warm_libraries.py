@@ -18,11 +18,13 @@ LIBRARIES = {
     "seeding": "import random; random.seed(1)",
     "seeding_torch": "import torch; torch.manual_seed(1)",
     "parsing": "import sys; QUIET = '--quiet' in sys.argv",
+    "keeping_arguments": "from sys import argv",
     "threaded": "import threading, time; threading.Thread(target=time.sleep, args=[600], daemon=True).start()",
     "logging_to_a_file": "FILE = open(os.devnull, 'w')",
     "writing": "open('written', 'w').close()",
     "with_a_plugin": "import plugin",
     "drawing": "import numpy; SCALE = numpy.random.rand()",
+    "asking_cuda": "import torch; exec('ASKS = os.getenv(\"PYTORCH_NVML_BASED_CUDA_CHECK\")', vars(torch.cuda))",
     "ranked": "RANK = os.environ.get('RANK')",
     "lazy/__init__": "def act(): return 'own'",
     "lazy/part": "from lazy import act",
@@ -99,7 +101,15 @@ def test_nothing_is_loaded_ahead_of_what_it_might_see(twice, first):
 
 @pytest.mark.parametrize(
     "name",
-    ["seeding", "seeding_torch", "parsing", "threaded", "logging_to_a_file", "with_a_plugin"],
+    [
+        "seeding",
+        "seeding_torch",
+        "parsing",
+        "keeping_arguments",
+        "threaded",
+        "logging_to_a_file",
+        "with_a_plugin",
+    ],
 )
 def test_a_library_that_a_fork_cannot_inherit_is_left_to_each_run(twice, write, name):
     write("", "plugin.py")
@@ -110,6 +120,11 @@ def test_a_library_that_a_fork_cannot_inherit_is_left_to_each_run(twice, write, 
 def test_what_a_library_writes_as_it_loads_stays_in_the_runs_private_view(twice):
     assert twice("import writing", "writing", isolate=True) == ["False"] * 2
     assert not Path("written").exists()
+
+
+def test_a_library_that_looks_for_a_gpu_as_it_loads_leaves_cuda_fit_for_a_fork(twice):
+    shown = "torch.cuda.ASKS, os.getenv('PYTORCH_NVML_BASED_CUDA_CHECK')"
+    assert twice("import asking_cuda", "asking_cuda", shown) == ["False None None", "True 1 None"]
 
 
 def test_a_script_that_is_edited_is_learned_again(twice):

@@ -6,6 +6,8 @@ import importlib
 import os
 import random
 import sys
+import weakref
+from collections import UserList
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -28,9 +30,10 @@ variables: Variables = {}
 has_guessed_torch = False
 
 _read: set[str] = set()
-#: The import that is being made, and whether it has done what a fork cannot inherit.
+_listed: list[str] = []
+#: The import that is being made, and what it has done that a fork cannot inherit.
 _watched: list[Import] = []
-_is_spoiled = False
+_objections: list[str] = []
 
 
 class Unfit(BaseException):
@@ -57,10 +60,10 @@ def load(request: dict[str, Any]) -> dict[str, Any]:
     for path in (path for each in statements for path in each.paths if path in sys.path):
         sys.path.remove(path)
     has_guessed_torch = not any("torch" in {e.statement.package, *e.packages} for e in loaded)
-    before = dict(os.environ.items())
+    before = dict(os.environ)
     for name in (*_ALWAYS, *request["declared"]):
         importlib.import_module(name)
-    variables.update(warm.changes(before, dict(os.environ.items())))
+    variables.update(warm.changes(before, dict(os.environ)))
     os.environ.__class__ = kind
     # Older versions of torch make this folder as they load, and a server that is killed leaves it.
     instantiator = sys.modules.get("torch.distributed.nn.jit.instantiator")
@@ -85,16 +88,20 @@ def _import(statement: Import, program: str) -> Loaded:
     if not is_lazy:
         warm.apply(statement.variables)
     sys.path[:0] = [path for path in statement.paths if path not in sys.path]
-    environment, packages, held = dict(os.environ.items()), _packages(), _held()
-    arguments, sys.argv = sys.argv, _Arguments([program])
+    environment, packages, held = dict(os.environ), _packages(), _held()
+    arguments, vars(sys)["argv"] = sys.argv, _Arguments(program)
+    stand_in = weakref.ref(sys.argv)
     seeds = _seeds(prime=True)
     _watched.append(statement)
     (_import_lazy_parts if is_lazy else _execute)(statement)
     _watched.clear()
     sys.argv = arguments
-    changed = warm.changes(environment, dict(os.environ.items()))
-    if _is_spoiled or _held() - held or not seeds.items() <= _seeds().items():
-        raise Unfit("it seeds an RNG, or keeps a thread or a file")
+    changed = warm.changes(environment, dict(os.environ))
+    kept = [*_held() - held, *(["the arguments"] if stand_in() is not None else [])]
+    if objections := _objections + [f"it keeps {each}" for each in kept]:
+        raise Unfit(objections[0])
+    if not seeds.items() <= _seeds().items():
+        raise Unfit("it seeds an RNG")
     if is_lazy and changed:
         raise Unfit("it sets a variable")
     return Loaded(statement, changed, _packages() - packages)
@@ -114,9 +121,12 @@ def _import_lazy_parts(parts: Import) -> None:
     _read.clear()
     for name in parts.names:
         importlib.import_module(name)
-    is_alike = checksum(parts.names) == parts.line and not _read & {*parts.variables}
-    if not is_alike or rngs.digests() != before:
-        raise Unfit("it depends on what the program does first")
+    if read := _read & {*parts.variables}:
+        raise Unfit(f"it reads {min(read)}")
+    if rngs.digests() != before:
+        raise Unfit("it draws from an RNG, or makes one")
+    if checksum(parts.names) != parts.line:
+        raise Unfit("the program replaces a function that it has")
     _read.update(earlier)
 
 
@@ -149,9 +159,8 @@ def _seeds(*, prime: bool = False) -> dict[str, object]:
 
 
 def _refuse(why: str) -> None:
-    global _is_spoiled
     if _watched:
-        _is_spoiled = True
+        _objections.append(why)
         raise Unfit(why)
 
 
@@ -169,33 +178,38 @@ def _audit(event: str, args: tuple[Any, ...]) -> None:
             _refuse(f"it writes {path}")
 
 
-class _Arguments(list[str]):
-    """Each run has other ones."""
+class _Arguments(UserList[str]):
+    """Each run has other ones, but for the program's name."""
+
+    def __init__(self, program: str) -> None:
+        self._program = program
 
     def __getitem__(self, index: Any) -> Any:
-        if index != 0:
-            _refuse("it reads the arguments")
-        return super().__getitem__(index)
+        return self._program if index == 0 else self.data[index]
 
-    def __iter__(self) -> Iterator[str]:
+    @property
+    def data(self) -> list[str]:  # type: ignore[override]
         _refuse("it reads the arguments")
-        return super().__iter__()
-
-    def __contains__(self, word: object) -> bool:
-        return word in list(self)
+        return [self._program]
 
 
 class _Environment(type(os.environ)):  # type: ignore[misc]
     """Notes the variables that are asked for by name."""
 
+    def __iter__(self) -> Iterator[str]:
+        _listed[:] = reversed([*super().__iter__()])
+        return reversed(_listed[:])
+
     def __getitem__(self, name: str) -> Any:
-        caller = sys._getframe(1)
-        if caller.f_code.co_name not in ("__iter__", "copy"):
+        # To copy or search all variables asks for each in the order of their listing.
+        if _listed[-1:] == [name]:
+            _listed.pop()
+        else:
             _read.add(name)
-            if name == _NVML_CHECK and caller.f_code.co_name == "get" and _is_for_torch():
-                return "1"
-        return super().__getitem__(name)
+        is_switch = name == _NVML_CHECK and _is_for_torch()
+        return "1" if is_switch else super().__getitem__(name)
 
 
 def _is_for_torch() -> bool:
-    return any(f.f_globals.get("__name__") == "torch.cuda" for f in sites.stack())
+    callers = (frame.f_globals.get("__name__", "") for frame in sites.stack())
+    return next((n for n in callers if n not in ("os", "collections.abc")), "") == "torch.cuda"

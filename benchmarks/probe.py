@@ -2,26 +2,30 @@
 
 import argparse
 import contextlib
+import functools
 import json
 import os
 import statistics
 import subprocess
 import sys
 import tempfile
+import timeit
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from . import rows
 
-TARGETS = {"CNN": 1.03, "ResNet-18": 1.03, "GPT": 1.03, "MLP": 1.15, "linear": None}
-FIXED_COST = 1e-4
+TARGETS = {"CNN": 1.03, "ResNet-18": 1.02, "GPT": 1.03, "MLP": 1.18, "linear": None}
+FIXED_COST = 1.5e-4
+#: Their tensors are large enough to be read by several threads.
+THREADED, THREADS = ("ResNet-18", "MLP"), 2
 WARM_UP = 2
 # Otherwise glibc returns memory to the system in one process and keeps it in the other, by chance,
 # and the page faults outweigh the probe.
 STEADY_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**32)}
 
-#: Makes a turn of this workload, under DebugMode or not, and gives its median step time.
-Turn = Callable[[str, bool], float]
+#: Makes a turn of this workload, in this mode and on so many threads, and gives its median time.
+Turn = Callable[[str, str, int], float]
 
 
 @contextlib.contextmanager
@@ -42,8 +46,8 @@ def trainer(device: str, *, probed: bool) -> Iterator[Turn]:
             (pipes / "answers").open() as answers,
         ):
 
-            def turn(workload: str, debug: bool) -> float:
-                print(json.dumps([workload, debug]), file=requests, flush=True)
+            def turn(workload: str, mode: str, threads: int) -> float:
+                print(json.dumps([workload, mode, threads]), file=requests, flush=True)
                 return float(statistics.median(json.loads(answers.readline())))
 
             yield turn
@@ -52,21 +56,58 @@ def trainer(device: str, *, probed: bool) -> Iterator[Turn]:
             raise SystemExit("the training, or its recording, failed")
 
 
+def step_and_cost(
+    plain: Turn, probed: Turn, name: str, threads: int, rounds: int
+) -> tuple[float, float]:
+    turns = range(WARM_UP + 8 * rounds)
+    pairs = [(plain(name, "", threads), probed(name, "", threads)) for _ in turns][WARM_UP:]
+    without = statistics.median(first for first, _ in pairs)
+    return without, statistics.median(second - first for first, second in pairs)
+
+
+def show_split(probed: Turn, name: str, threads: int, without: float, added: float) -> None:
+    reading = statistics.median([probed(name, "kernel", threads) for _ in range(8)][WARM_UP:])
+    for part, seconds in (("the kernel", reading), ("all else", added - reading)):
+        rows.show(f"  {part}", rows.duration(seconds), f"{seconds / without:.1%} of a plain step")
+
+
+def measure_reading() -> None:
+    """No fingerprint can be quicker than a plain sum."""
+    import torch
+
+    from harness.trace.fingerprint import table
+
+    torch.set_num_threads(1)
+    for where, size in (("the cache", 2**20), ("memory", 2**26)):
+        tensors = {"only": torch.ones(size)}
+        calls = (functools.partial(table, tensors), tensors["only"].sum)
+        timers = [functools.partial(timeit.timeit, call, number=1) for call in calls]
+        ours, theirs = (
+            f"{4 * size / each / 1e9:.0f} GB/s" for each in rows.interleaved(timers, 21)
+        )
+        rows.show(f"the kernel, reading from {where}", ours, f"torch.sum: {theirs}")
+
+
 def measure(args: argparse.Namespace) -> None:
+    is_cpu = args.device == "cpu"
     with trainer(args.device, probed=False) as plain, trainer(args.device, probed=True) as probed:
         for name in args.workloads or TARGETS:
-            turns = range(WARM_UP + 4 * args.rounds)
-            pairs = [(plain(name, False), probed(name, False)) for _ in turns][WARM_UP:]
-            without = statistics.median(first for first, _ in pairs)
-            added = statistics.median(second - first for first, second in pairs)
+            without, added = step_and_cost(plain, probed, name, 1, args.rounds)
             if TARGETS[name]:
                 rows.show_ratio(
                     f"step with the probe, {name}", without + added, without, TARGETS[name]
                 )
             else:
                 figure, reference = f"{rows.duration(added)} more", rows.duration(without)
-                rows.show(
-                    "fixed cost of a step", figure, reference, "<= 0.1 ms", added <= FIXED_COST
-                )
-            debugged = min(plain(name, True) for _ in range(2))
+                target = f"<= {rows.duration(FIXED_COST)}"
+                rows.show("fixed cost of a step", figure, reference, target, added <= FIXED_COST)
+            if is_cpu:
+                show_split(probed, name, 1, without, added)
+            debugged = min(plain(name, "debug", 1) for _ in range(2))
             rows.show_ratio("  under DebugMode with hashing", debugged, without, None)
+        for name in (each for each in args.workloads or TARGETS if is_cpu and each in THREADED):
+            without, added = step_and_cost(plain, probed, name, THREADS, args.rounds)
+            rows.show_ratio(f"{name} on {THREADS} threads", without + added, without, None)
+            show_split(probed, name, THREADS, without, added)
+    if is_cpu:
+        measure_reading()

@@ -4,6 +4,7 @@ Two of these, one with the probe and one without, take turns, and so meet the sa
 """
 
 import contextlib
+import functools
 import itertools
 import json
 import sys
@@ -105,11 +106,34 @@ def step_times(workload: Workload, device: str, debug: bool) -> Iterator[float]:
         yield time.perf_counter() - start
 
 
+def kernel_times(steps: Iterator[float]) -> Iterator[float]:
+    """The time that each of these steps spends in the probe's kernel."""
+    native = sys.modules["_training_harness.trace.fingerprint.native"]
+    spent: list[float] = []
+
+    def timed(call: Callable[..., bytes], *args: object) -> bytes:
+        start = time.perf_counter()
+        result = call(*args)
+        spent.append(time.perf_counter() - start)
+        return result
+
+    real = {name: getattr(native, name) for name in ("fingerprints", "sample_digests")}
+    vars(native).update({name: functools.partial(timed, call) for name, call in real.items()})
+    try:
+        for _ in steps:
+            yield sum(spent)
+            spent.clear()
+    finally:
+        vars(native).update(real)
+
+
 def serve(pipes: Path, device: str) -> None:
-    torch.set_num_threads(1)
+    """A request has a workload, "debug", "kernel" or neither, and perhaps a number of threads."""
     with (pipes / "requests").open() as requests, (pipes / "answers").open("w") as answers:
-        for (name, debug), turns in itertools.groupby(map(json.loads, requests)):
-            times = step_times(WORKLOADS[name], device, debug)
+        for (name, mode, *threads), turns in itertools.groupby(map(json.loads, requests)):
+            torch.set_num_threads(*threads or [1])
+            times = step_times(WORKLOADS[name], device, mode == "debug")
+            times = kernel_times(times) if mode == "kernel" else times
             for _ in turns:
                 found = list(itertools.islice(times, WORKLOADS[name].steps))
                 print(json.dumps(found), file=answers, flush=True)

@@ -6,6 +6,7 @@ imports. In a fork that has them loaded, each must come as it did then, or it st
 
 import builtins
 import importlib.util
+import itertools
 import os
 import pickle
 import random
@@ -22,6 +23,11 @@ from ...protocol.warm import Import, Variables
 from . import current, life, sites
 
 _MOST_IMPORTS = 500
+_NO_LIBRARIES = sys.stdlib_module_names | {
+    "__main__",
+    "_training_harness",
+    "_training_harness_server",
+}
 
 
 class Loaded(NamedTuple):
@@ -44,6 +50,7 @@ class Prologue:
         self._told: set[tuple[str, ...]] = set()
         #: The modules, variables and modes after the last import that was told.
         self._known: tuple[set[str], dict[str, str], object] | None = None
+        self._code = _Code()
         self._original = builtins.__import__
         self._thread: threading.Thread | None = threading.current_thread()
         self._start_cold: Callable[[], NoReturn] = sys.exit
@@ -98,7 +105,7 @@ class Prologue:
         if level or not is_own or not _is_library(name.partition(".")[0]):
             return None
         variables = warm.changes(self._variables, dict(os.environ))
-        paths = [os.fspath(path) for path in sys.path if path not in self._paths]
+        paths = [str(path) for path in sys.path if path not in self._paths]
         return Import(name, list(names or ()), file, frame.f_lineno, variables, paths)
 
     def _take(self, statement: Import, run: Callable[[], Any]) -> Any:
@@ -107,7 +114,7 @@ class Prologue:
             if self._learns:
                 self._tell(statement._replace(module="", variables={}, paths=[]))
             return run()
-        self._learns = self._learns and _code() == self._code and len(self._told) < _MOST_IMPORTS
+        self._learns = self._learns and self._has_same_code() and len(self._told) < _MOST_IMPORTS
         if not (self._learns or self._pending):
             return run()
         is_undisturbed = _settings() == self._settings
@@ -117,7 +124,7 @@ class Prologue:
         try:
             module = run()
         except BaseException:
-            self._learns = self._learns and _code() == self._code
+            self._learns = self._learns and self._has_same_code()
             raise
         if self._learns:
             self._tell(statement)
@@ -149,7 +156,11 @@ class Prologue:
     def _remember(self) -> None:
         self._variables, self._paths = dict(os.environ), [self._home, *sys.path]
         self._settings = _settings() if self._learns or self._pending else None
-        self._code = _code() if self._learns else 0
+        # What is loaded for a first run stands at the top of its script, with nothing in between.
+        self._hash = self._code.hash() if self._learns and not self._pending else None
+
+    def _has_same_code(self) -> bool:
+        return self._hash is None or self._code.hash() == self._hash
 
     def _training_begins(self) -> None:
         if self._pending:
@@ -217,16 +228,22 @@ def _origin(value: Any) -> str:
     return str((value if issubclass(type(value), type) else type(value)).__module__)
 
 
-def _code() -> int:
-    """Changes if a library is loaded, blocked or patched."""
-    seen = []
-    for name, module in list(sys.modules.items()):
-        facts = sites.facts_of(module)
-        if name.startswith(("__main__", "_training_harness")):
-            continue
-        if not facts.get("__spec__") and name.partition(".")[0] not in sys.stdlib_module_names:
-            seen.append(hash(name))
-        elif sites.is_installed(facts.get("__file__") or ""):
-            is_public = name.count(".") <= 2 and "._" not in name
-            seen.append(hash(tuple(map(id, filter(callable, facts.values() if is_public else ())))))
-    return hash(tuple(seen))
+class _Code:
+    """A hash that changes if a library is loaded, blocked or patched."""
+
+    def __init__(self) -> None:
+        self._seen: set[str] = set()
+        self._count = 0
+        self._namespaces: list[dict[str, Any]] = []
+
+    def hash(self) -> int:
+        for name in sys.modules.keys() - self._seen:
+            self._seen.add(name)
+            if name.partition(".")[0] not in _NO_LIBRARIES:
+                facts = sites.facts_of(sys.modules.get(name))
+                is_installed = sites.is_installed(facts.get("__file__") or "")
+                self._count += is_installed or not facts.get("__spec__")
+                if is_installed and name.count(".") <= 2 and "._" not in name:
+                    self._namespaces.append(facts)
+        values = itertools.chain.from_iterable(map(dict.values, self._namespaces))
+        return hash((self._count, *map(id, filter(callable, values))))

@@ -95,9 +95,11 @@ class LightComparer(GroupComparer):
     def _place_weight_difference(self, trails: list[Trail]) -> None:
         result, light = self._result, self._light
         step, rank = min((t.difference.step, at) for at, t in enumerate(trails) if t.difference)
-        first = [trail for trail in trails if trail.difference and trail.difference.step == step]
+        earliest = min(trail.earliest for trail in trails if trail.difference)
         # What one rank was given explains the weights of all.
-        earliest = max(trail.earliest for trail in first)
+        is_first = all(clue.step >= step for trail in trails for clue in trail.clues)
+        if is_first and any(trail.was_given_another(step) for trail in trails):
+            earliest = step
         result.first_step, result.is_bitwise = step, False
         seen = result.difference
         if seen and (seen.step < step or (seen.step == step and seen.aspect != "weights_in")):

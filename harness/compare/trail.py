@@ -12,8 +12,9 @@ from ..verdict import Difference
 from .aspects import table_difference
 
 Either = Step | LightStep
-#: If one of these differs first in the very step that the few weights do, it has moved them.
+#: The aspects of a step that the weights owe a difference to, and not the other way round.
 _GIVEN = ("inputs", "settings", "scaler")
+_CIRCUMSTANCES = slice(*map(LightStep._fields.index, ("passes", "is_finite")))
 
 
 @dataclass
@@ -29,6 +30,10 @@ class Trail:
     earliest: int = 0
     #: The first difference of each other kind since all weights last agreed.
     clues: list[Difference] = field(default_factory=list)
+
+    def was_given_another(self, step: int) -> bool:
+        """Whether the first thing to differ is what this very step was given."""
+        return any(each.aspect in _GIVEN and each.step == step for each in self.clues[:1])
 
 
 def follow(a: TrainingTrace, b: TrainingTrace, until: int | None, *, has_same_share: bool) -> Trail:
@@ -53,7 +58,7 @@ def follow(a: TrainingTrace, b: TrainingTrace, until: int | None, *, has_same_sh
         else:
             ours, theirs = _as_light(x, y)
             own, (is_whole, found) = ours.watch.names, _weights(ours, theirs)
-            if has_same_share and (ours[3:10] != theirs[3:10]):
+            if has_same_share and ours[_CIRCUMSTANCES] != theirs[_CIRCUMSTANCES]:
                 known = {clue.aspect for clue in trail.clues}
                 trail.clues += (each for each in _clues(ours, theirs) if each.aspect not in known)
             if is_whole and not found:
@@ -64,8 +69,6 @@ def follow(a: TrainingTrace, b: TrainingTrace, until: int | None, *, has_same_sh
         if found:
             doubts = [agreed.get(each, last_full) + 1 for each in moved]
             trail.difference, trail.earliest = found, min([number, *doubts])
-            if any(c.aspect in _GIVEN for c in trail.clues) and trail.clues[0].step == number:
-                trail.earliest = number
         elif not moved:
             trail.with_weights += number != counted
             counted, trail.clues = number, []
@@ -125,12 +128,12 @@ def _clues(x: LightStep, y: LightStep) -> Iterator[Difference]:
         yield found("settings", "the rate of a further group differs" if is_close else first)
     if x.scale != y.scale:
         yield found("scaler", f"GradScaler.scale is {x.scale:g} against {y.scale:g}")
+    if x.inputs != y.inputs and x.inputs and y.inputs:
+        yield found("inputs", "the model's input differs")
     if x.is_in_eval_mode != y.is_in_eval_mode:
         side = "first" if x.is_in_eval_mode else "second"
         yield found("mode", f"the model is in eval mode in the {side} run only")
     if x.passes != y.passes:
         yield found("passes", f"the step has {x.passes} backward passes against {y.passes}")
-    if x.inputs != y.inputs and x.inputs and y.inputs:
-        yield found("inputs", "the model's input differs")
     if x.loss != y.loss and not (math.isnan(x.loss) and math.isnan(y.loss)):
         yield found("loss", f"the loss is {x.loss:.9g} against {y.loss:.9g}")

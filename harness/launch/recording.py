@@ -72,6 +72,8 @@ class Recording:
         for part in self._parts:
             trace = part.trace
             title = f"the recording in {self.folder if len(self._parts) == 1 else _home(trace)}"
+            if "" in trace.faults:
+                yield f"{title} broke off, since the disk was full"
             if trace.manifest.ending in _ENDINGS:
                 yield f"{title} {_ENDINGS[trace.manifest.ending]}"
             if damaged := [each.path for each in trace.trainings if each.path in trace.cut_off]:

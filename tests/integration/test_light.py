@@ -158,6 +158,22 @@ def test_a_resumed_run_is_held_against_a_continuous_one(record, parts):
     assert found(harness.check_files(whole, late)) == (111, 111, "data")
 
 
+def test_a_run_that_restarts_itself_keeps_the_rhythm_of_its_checkpoint(record):
+    top = (
+        "import os, sys, torch\nif os.fork(): os.wait(); sys.argv.append(sys.argv[1] + '/state.pt')"
+    )
+    restarted = record(after="if len(sys.argv) == 2 and n == 100: os._exit(0)", top=top)
+    first, second = trainings(restarted)
+    assert (first.last_step, [step.number for step in second.steps()]) == (100, [91, 92])
+    assert harness.check_files(record(), restarted).require().steps_compared == 30
+
+
+def test_the_end_is_read_whether_the_model_dies_first_or_the_process(record):
+    for parts in ({}, {"end": "globals().update(locals())"}):
+        assert trainings(record(**parts))[0].end_state.weights
+    assert not trainings(record(end="model.half()"))[0].end_state
+
+
 def test_a_resume_is_aligned_by_the_weights_of_a_light_step(record):
     saved = record() / "dir" / "state.pt"
     verdict = harness.check_files(record(save="pass"), record(resume=saved)).require()
@@ -172,6 +188,9 @@ def test_saves_are_dated_by_the_step_that_they_hold(record):
     early, late = (record(after=saving(step), **HEAVY) for step in (40, 45))
     saves = Trace(early / "trace").events("save")
     assert [event.details["holds_step"] for event in saves] == [90, 40]
+    both = "if n == 64: [torch.save(s, out / 'x.pt') for s in (best, model.state_dict())]"
+    saves = Trace(record(after=f"{saving(40)}\n{both}", **HEAVY) / "trace").events("save")
+    assert [event.details["holds_step"] for event in saves[:2]] == [40, 64]
     # As by the clock.
     verdict = harness.check_files(early, late).require()
     assert "of step 40 in the first run, and of step 45" in str(verdict)
@@ -264,6 +283,9 @@ def test_a_full_disk_ends_the_recording_and_not_the_training(record):
     verdict = harness.check_files(record(), cut)
     assert verdict.verdict == "inconclusive"
     assert "as far as both go: no difference in" in str(verdict)
+    # On a disk without any room, the probe cannot even say why.
+    next(cut.glob("trace/*.fault")).write_text("")
+    assert "broke off, since the disk was full" in harness.check_audit(cut).summary
 
 
 def test_the_training_is_left_as_it_would_be_alone(record, tmp_path, monkeypatch):

@@ -176,7 +176,7 @@ class LightRecorder(StepRecorder):
         return details
 
     def loaded(self, contents: Contents, path: str | None) -> None:
-        if contents.is_model:
+        if contents.is_model and self._news < _MOST_NEWS:
             # It may be the best model, which is about to replace the last one.
             self.end()
             self._note_news()
@@ -238,7 +238,10 @@ class LightRecorder(StepRecorder):
             self._last_full,
         )
         self._is_due, self._last_full = False, step
-        if step.number > before.number > 0:
+        if not before.number:
+            # A restart within the recording goes on with the count of its checkpoint.
+            self._saved = step.number - 1
+        elif step.number > before.number:
             seconds = (step.time - before.time) / (step.number - before.number)
             self._stride = cadence.stride(watched.reading_time, seconds)
         if not self.number % cadence.FULL_EVERY:
@@ -274,7 +277,9 @@ class LightRecorder(StepRecorder):
         step = next((at for at, few in history if any(few) and saved.issuperset(few)), None)
         if step not in (None, self.number) or threading.current_thread() is not self._thread:
             self.saves.know_only(step or self.number, tuple(saved) if step else ())
-        elif self._last_full.position != self._at:
+        elif self._last_full.position == self._at:
+            self.saves.know_only(self.number, self._last_full.weights.digests)
+        else:
             weights = self._inventory.state().weights
             may_hold = step or contents.is_model or contents.has_all_shapes_of(weights.values(), ())
             self.saves.know_only(self.number, table(weights).digests if may_hold else ())

@@ -108,11 +108,11 @@ def test_a_forgotten_best_score_is_found_however_the_model_is_kept(loop, how):
 @pytest.mark.parametrize(
     "after_step",
     [
-        # No two saves are equally far apart, and none comes at the last step.
+        # The waits grow, so that one of them spans a few steps however busy the machine is.
         """
         time.sleep(0.004)
-        if time.monotonic() > due and len(waits) and (epoch, index) < (3, 3 if start else 1):
-            due = time.monotonic() + waits.pop()
+        if time.monotonic() > due and (epoch, index) < ((3, 3) if start else (2, 0)):
+            due, wait = time.monotonic() + wait, wait * 3
             torch.save(model.state_dict(), out / "now.pt")
         """,
         """
@@ -123,7 +123,7 @@ def test_a_forgotten_best_score_is_found_however_the_model_is_kept(loop, how):
     ids=["by the clock", "by a count that restarts"],
 )
 def test_routine_saves_at_other_steps_pass(loop, after_step):
-    training = loop(setup="due, waits = 0, [0.001] * 20 + [0.03, 0.01]", after_step=after_step)
+    training = loop(setup="due, wait = 0, 0.01", after_step=after_step)
     verdict = harness.check_resume(training, crash_at=15).require()
     assert any("now.pt ends up with the weights of step" in note for note in verdict.notes)
 

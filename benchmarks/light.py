@@ -1,31 +1,27 @@
 """A step under `record --light` beside a plain one, and what a long light recording takes."""
 
 import argparse
-import contextlib
 import itertools
-import json
 import os
 import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from harness.probe.recorder.cadence import FULL_EVERY, OPENING
 
 from . import rows
+from .probe import Turn, trainer
+from .workloads import WORKLOADS
 
 NAMES = ("GPT", "ResNet-18", "CNN", "MLP")
 MOST_COST, MOST_BYTES = 1.02, 100e6
-# A step that takes longer than this is timed alone, since a full one adds nothing to the mean.
-SLOW = 0.1
 STEPS, TENSORS, SAVE_EVERY = 100_000, 300, 1000
-# Otherwise glibc returns memory to the system in one process and keeps it in the other, by chance.
-STEADY_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**32)}
 HARNESS = [sys.executable, "-m", "harness"]
-# The probe reads all 300 tensors, and only two are trained, so that the steps take a minute.
+# The probe reads all 300 tensors, but only two are trained in most steps, to save time.
 LONG = f"""
 import sys, torch
 
@@ -50,58 +46,29 @@ usage = resource.getrusage(resource.RUSAGE_CHILDREN)
 print(usage.ru_utime + usage.ru_stime, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024))
 """
 
-#: Makes a few steps, and gives their times.
-Turn = Callable[[], list[float]]
 
-
-@contextlib.contextmanager
-def trainer(workload: str, device: str, *, light: bool) -> Iterator[Turn]:
-    with tempfile.TemporaryDirectory() as name:
-        pipes = Path(name)
-        os.mkfifo(pipes / "requests")
-        os.mkfifo(pipes / "answers")
-        command = [sys.executable, str(Path(__file__).with_name("workloads.py")), name, device]
-        recorder = [*HARNESS, "record", "--light", "--out", f"{name}/run", "--"]
-        with (
-            subprocess.Popen(
-                recorder * light + command,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                env=os.environ | STEADY_MEMORY,
-            ) as process,
-            (pipes / "requests").open("w") as requests,
-            (pipes / "answers").open() as answers,
-        ):
-
-            def turn() -> list[float]:
-                print(json.dumps([workload, False]), file=requests, flush=True)
-                return list(json.loads(answers.readline()))
-
-            yield turn
-            requests.close()
-        if process.returncode:
-            raise SystemExit("the training, or its recording, failed")
-
-
-def step_pairs(plain: Turn, light: Turn) -> Iterator[tuple[float, float]]:
+def turn_pairs(plain: Turn, light: Turn, name: str, mode: str) -> Iterator[tuple[float, float]]:
     """The two go first in turn."""
     while True:
-        yield from zip(plain(), light(), strict=True)
-        second = light()
-        yield from zip(plain(), second, strict=True)
+        yield plain(name, mode, 1), light(name, mode, 1)
+        second = light(name, mode, 1)
+        yield plain(name, mode, 1), second
 
 
 def measure_step(name: str, args: argparse.Namespace) -> None:
     """By means over stretches that have their share of full steps, readings and writes."""
+    steps = WORKLOADS[name].steps
+    # A mean would also count the moments in which another program runs.
+    mode = "cpu time" if args.device == "cpu" else ""
+    # A model whose turn is one step is so slow that a full step adds nothing to its mean.
+    turns, count = (1, 8 * args.rounds) if steps == 1 else (FULL_EVERY // steps, args.rounds)
     with (
-        trainer(name, args.device, light=False) as plain,
-        trainer(name, args.device, light=True) as light,
+        trainer(args.device, probed=False, mean=True) as plain,
+        trainer(args.device, probed=True, light=True, mean=True) as light,
     ):
-        pairs = step_pairs(plain, light)
-        *_, (last, _) = itertools.islice(pairs, OPENING + 1)
-        length, count = (1, 8 * args.rounds) if last > SLOW else (FULL_EVERY, args.rounds)
-        stretches = [zip(*itertools.islice(pairs, length), strict=True) for _ in range(count)]
-        means = [list(map(statistics.fmean, each)) for each in stretches]
+        pairs = itertools.islice(turn_pairs(plain, light, name, mode), OPENING // steps + 1, None)
+        stretches = [zip(*itertools.islice(pairs, turns), strict=True) for _ in range(count)]
+    means = [list(map(statistics.fmean, each)) for each in stretches]
     without = statistics.median(first for first, _ in means)
     ratio = statistics.median(second / first for first, second in means)
     rows.show_ratio(f"step under --light, {name}", ratio * without, without, MOST_COST)

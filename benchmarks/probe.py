@@ -29,13 +29,18 @@ Turn = Callable[[str, str, int], float]
 
 
 @contextlib.contextmanager
-def trainer(device: str, *, probed: bool) -> Iterator[Turn]:
+def trainer(
+    device: str, *, probed: bool, light: bool = False, mean: bool = False
+) -> Iterator[Turn]:
+    """With `mean`, a turn gives its mean time."""
+    average = statistics.fmean if mean else statistics.median
     with tempfile.TemporaryDirectory() as name:
         pipes = Path(name)
         os.mkfifo(pipes / "requests")
         os.mkfifo(pipes / "answers")
         command = [sys.executable, str(Path(__file__).with_name("workloads.py")), name, device]
-        recorder = [sys.executable, "-m", "harness", "record", "--out", f"{name}/run", "--"]
+        recorder = [sys.executable, "-m", "harness", "record", "--out", f"{name}/run"]
+        recorder += ["--light", "--"] if light else ["--"]
         with (
             subprocess.Popen(
                 recorder * probed + command,
@@ -48,7 +53,7 @@ def trainer(device: str, *, probed: bool) -> Iterator[Turn]:
 
             def turn(workload: str, mode: str, threads: int) -> float:
                 print(json.dumps([workload, mode, threads]), file=requests, flush=True)
-                return float(statistics.median(json.loads(answers.readline())))
+                return float(average(json.loads(answers.readline())))
 
             yield turn
             requests.close()

@@ -86,7 +86,9 @@ def debug_mode() -> Iterator[None]:
         yield
 
 
-def step_times(workload: Workload, device: str, debug: bool) -> Iterator[float]:
+def step_times(
+    workload: Workload, device: str, debug: bool, clock: Callable[[], float] = time.perf_counter
+) -> Iterator[float]:
     torch.manual_seed(0)
     model = workload.build().to(device)
     optimizer = workload.optimizer(model.parameters(), lr=0.001)
@@ -94,7 +96,7 @@ def step_times(workload: Workload, device: str, debug: bool) -> Iterator[float]:
     data = TensorDataset(workload.sample(count), torch.randint(2, (count,)))
     batches = itertools.chain.from_iterable(itertools.repeat(DataLoader(data, workload.batch)))
     while True:
-        start = time.perf_counter()
+        start = clock()
         with debug_mode() if debug else contextlib.nullcontext():
             x, y = next(batches)
             optimizer.zero_grad()
@@ -103,7 +105,7 @@ def step_times(workload: Workload, device: str, debug: bool) -> Iterator[float]:
             optimizer.step()
         if device == "cuda":
             torch.cuda.synchronize()
-        yield time.perf_counter() - start
+        yield clock() - start
 
 
 def kernel_times(steps: Iterator[float]) -> Iterator[float]:
@@ -128,11 +130,12 @@ def kernel_times(steps: Iterator[float]) -> Iterator[float]:
 
 
 def serve(pipes: Path, device: str) -> None:
-    """A request has a workload, "debug", "kernel" or neither, and perhaps a number of threads."""
+    """A request has a workload, a mode ("debug", "kernel", "cpu time"), and perhaps threads."""
     with (pipes / "requests").open() as requests, (pipes / "answers").open("w") as answers:
         for (name, mode, *threads), turns in itertools.groupby(map(json.loads, requests)):
             torch.set_num_threads(*threads or [1])
-            times = step_times(WORKLOADS[name], device, mode == "debug")
+            clock = time.process_time if mode == "cpu time" else time.perf_counter
+            times = step_times(WORKLOADS[name], device, mode == "debug", clock)
             times = kernel_times(times) if mode == "kernel" else times
             for _ in turns:
                 found = list(itertools.islice(times, WORKLOADS[name].steps))

@@ -220,6 +220,16 @@ def test_tables_at_once_are_what_each_is_alone():
         assert found == [{n: fingerprint(t) for n, t in e.items()} for e in (plain, {}, other)]
 
 
+def test_tensors_of_two_devices_keep_their_order(monkeypatch):
+    """As Adam's moments on a GPU do, beside its counts in main memory."""
+    named = {f"mixed {at}": torch.randn(at + 1).to(DTYPES[at % 2]) for at in range(5)}
+    expected = {name: fingerprint(tensor) for name, tensor in named.items()}
+    device = property(lambda tensor: torch.device("cpu", tensor.element_size()))
+    if native.load():
+        monkeypatch.setattr(torch.Tensor, "device", device)
+    assert table(named) == table(named) == expected
+
+
 def test_a_flat_parameter_in_the_place_of_another_is_a_shard():
     plain, flat = torch.ones(4), torch.ones(4)
     flat._is_flat_param = True

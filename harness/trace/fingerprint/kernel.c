@@ -11,7 +11,7 @@
 #endif
 
 enum { BUCKETS = 8, WIDTH = BUCKETS * 509 };
-/* Rows in a task, tasks that the threads are given at a time, and elements worth waking them for. */
+/* Rows in a task, tasks that the threads get at a time, and elements worth waking them for. */
 enum { TASK_ROWS = 16, WAVE = 512, WORTH_SHARING = 1 << 18 };
 
 /* In the order of KINDS in native.py. */

@@ -77,7 +77,7 @@ def test_the_pytest_examples_pass(pytester, one_hash_seed):
 
 @pytest.mark.parametrize(
     ("page", "name", "printed"),
-    [("formats", "step", "rank 0 24 ["), ("performance", "harness", ""), ("devices", "ACME", "")],
+    [("formats", "step", "rank 0 24 ["), ("warm-starts", "harness", ""), ("devices", "ACME", "")],
 )
 def test_the_other_examples_run(loop, capsys, page, name, printed):
     (code,) = blocks(f"docs/{page}.md", "python")

@@ -19,11 +19,13 @@ LONG = {
     "save": "if epoch == 14: torch.save(state, out / 'state.pt')",
 }
 NORMED = "model = nn.Sequential(nn.Linear(8, 16), nn.BatchNorm1d(16), nn.Linear(16, 3))"
-# So large beside its step that all weights are read only now and then.
+# Its weights seem so slow to read, whatever the load on this machine, that no light step reads all.
 HEAVY = {
     "model": """
         model = nn.Sequential(nn.Linear(8, 16), nn.Tanh(), nn.Linear(16, 3))
-        model.table = nn.Parameter(torch.ones(1 << 22))
+        model.table = nn.Parameter(torch.ones(1 << 15))
+        from _training_harness.probe.recorder import cadence
+        cadence._HOST_SPEED = 1
     """
 }
 NUDGE = "if n == 50: model[0].weight.data[0, 0] += 1e-3"
@@ -132,7 +134,7 @@ def test_what_a_light_step_does_not_read_gets_a_range(record):
         assert verdict.summary == "differs from a step between {} and {}".format(*span)
 
     sound = record(**HEAVY)
-    assert harness.check_files(sound, record(**HEAVY)).details["light"]["with_weights"] < 30
+    assert harness.check_files(sound, record(**HEAVY)).details["light"]["with_weights"] == 21
     # This weight plays no part in any step.
     hidden = record("if n == 50: model.table.data[7] = 0", **HEAVY)
     assert found(harness.check_files(sound, hidden)) == (33, 64, "unknown")

@@ -33,7 +33,7 @@ WATCHING = KEEPING + reading(
     "torch:_ops.OpOverload._schema",
     "torch:Tensor._values",
     "torch.autograd:_get_sequence_nr",
-    "torch.autograd.graph:Node._sequence_nr",
+    "torch.autograd:Function._sequence_nr",  # that of every node, which `Node` lacks in torch 2.9
 )
 
 

@@ -9,9 +9,11 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 import timeit
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from . import rows
 
@@ -61,19 +63,28 @@ def trainer(
             raise SystemExit("the training, or its recording, failed")
 
 
-def step_and_cost(
-    plain: Turn, probed: Turn, name: str, threads: int, rounds: int
-) -> tuple[float, float]:
-    turns = range(WARM_UP + 8 * rounds)
-    pairs = [(plain(name, "", threads), probed(name, "", threads)) for _ in turns][WARM_UP:]
-    without = statistics.median(first for first, _ in pairs)
-    return without, statistics.median(second - first for first, second in pairs)
+class Cost(NamedTuple):
+    plain: float
+    added: float
+    #: The part of that which the kernel in C takes.
+    kernel: float
 
 
-def show_split(probed: Turn, name: str, threads: int, without: float, added: float) -> None:
-    reading = statistics.median([probed(name, "kernel", threads) for _ in range(8)][WARM_UP:])
-    for part, seconds in (("the kernel", reading), ("all else", added - reading)):
-        rows.show(f"  {part}", rows.duration(seconds), f"{seconds / without:.1%} of a plain step")
+def cost_of(plain: Turn, probed: Turn, name: str, threads: int, args: argparse.Namespace) -> Cost:
+    # CPU time leaves out what other processes take, and is all of a step on one thread.
+    mode = "cpu time" if (threads, args.device) == (1, "cpu") else ""
+    turns = range(WARM_UP + 8 * args.rounds)
+    pairs = [(plain(name, mode, threads), probed(name, mode, threads)) for _ in turns][WARM_UP:]
+    added = statistics.median(second - first for first, second in pairs)
+    kernel = statistics.median([probed(name, "kernel", threads) for _ in range(8)][WARM_UP:])
+    # The noise of a long step can hide what is certain to have been spent.
+    return Cost(statistics.median(first for first, _ in pairs), max(added, kernel), kernel)
+
+
+def show_split(cost: Cost) -> None:
+    for part, seconds in (("the kernel", cost.kernel), ("all else", cost.added - cost.kernel)):
+        figure = rows.duration(seconds) if seconds else "lost in the noise"
+        rows.show(f"  {part}", figure, f"{seconds / cost.plain:.1%} of a plain step")
 
 
 def measure_reading() -> None:
@@ -86,7 +97,10 @@ def measure_reading() -> None:
     for where, size in (("the cache", 2**20), ("memory", 2**26)):
         tensors = {"only": torch.ones(size)}
         calls = (functools.partial(table, tensors), tensors["only"].sum)
-        timers = [functools.partial(timeit.timeit, call, number=1) for call in calls]
+        timers = [
+            functools.partial(timeit.timeit, call, timer=time.thread_time, number=1)
+            for call in calls
+        ]
         ours, theirs = (
             f"{4 * size / each / 1e9:.0f} GB/s" for each in rows.interleaved(timers, 21)
         )
@@ -97,7 +111,7 @@ def measure(args: argparse.Namespace) -> None:
     is_cpu = args.device == "cpu"
     with trainer(args.device, probed=False) as plain, trainer(args.device, probed=True) as probed:
         for name in args.workloads or TARGETS:
-            without, added = step_and_cost(plain, probed, name, 1, args.rounds)
+            without, added, _ = cost = cost_of(plain, probed, name, 1, args)
             if TARGETS[name]:
                 rows.show_ratio(
                     f"step with the probe, {name}", without + added, without, TARGETS[name]
@@ -107,12 +121,12 @@ def measure(args: argparse.Namespace) -> None:
                 target = f"<= {rows.duration(FIXED_COST)}"
                 rows.show("fixed cost of a step", figure, reference, target, added <= FIXED_COST)
             if is_cpu:
-                show_split(probed, name, 1, without, added)
+                show_split(cost)
             debugged = min(plain(name, "debug", 1) for _ in range(2))
             rows.show_ratio("  under DebugMode with hashing", debugged, without, None)
         for name in (each for each in args.workloads or TARGETS if is_cpu and each in THREADED):
-            without, added = step_and_cost(plain, probed, name, THREADS, args.rounds)
+            without, added, _ = cost = cost_of(plain, probed, name, THREADS, args)
             rows.show_ratio(f"{name} on {THREADS} threads", without + added, without, None)
-            show_split(probed, name, THREADS, without, added)
+            show_split(cost)
     if is_cpu:
         measure_reading()

@@ -108,15 +108,15 @@ def step_times(
         yield clock() - start
 
 
-def kernel_times(steps: Iterator[float]) -> Iterator[float]:
+def kernel_times(steps: Iterator[float], clock: Callable[[], float]) -> Iterator[float]:
     """The time that each of these steps spends in the probe's kernel."""
     native = sys.modules["_training_harness.trace.fingerprint.native"]
     spent: list[float] = []
 
     def timed(call: Callable[..., bytes], *args: object) -> bytes:
-        start = time.perf_counter()
+        start = clock()
         result = call(*args)
-        spent.append(time.perf_counter() - start)
+        spent.append(clock() - start)
         return result
 
     real = {name: getattr(native, name) for name in ("fingerprints", "sample_digests")}
@@ -134,9 +134,10 @@ def serve(pipes: Path, device: str) -> None:
     with (pipes / "requests").open() as requests, (pipes / "answers").open("w") as answers:
         for (name, mode, *threads), turns in itertools.groupby(map(json.loads, requests)):
             torch.set_num_threads(*threads or [1])
-            clock = time.process_time if mode == "cpu time" else time.perf_counter
+            is_cpu_time = mode == "cpu time" or (mode and (threads, device) == ([1], "cpu"))
+            clock = time.process_time if is_cpu_time else time.perf_counter
             times = step_times(WORKLOADS[name], device, mode == "debug", clock)
-            times = kernel_times(times) if mode == "kernel" else times
+            times = kernel_times(times, clock) if mode == "kernel" else times
             for _ in turns:
                 found = list(itertools.islice(times, WORKLOADS[name].steps))
                 print(json.dumps(found), file=answers, flush=True)

@@ -13,10 +13,11 @@ from weakref import WeakKeyDictionary
 
 from .arguments import is_number, require_whole
 from .errors import NoVerdict, UsageError
+from .launch import forkserver
 from .launch.cluster import active_cluster
 from .launch.command import Command, Words, fill
 from .launch.counting import Counting
-from .launch.evidence import output_end, require_sound, uncounted_phase
+from .launch.evidence import output_end, require_fresh_start, require_sound, uncounted_phase
 from .launch.functions import command_calling
 from .launch.job import Job, OnWait
 from .launch.launcher import launch
@@ -138,6 +139,9 @@ def shared_run(training: Training, slot: int = 0) -> Run:
     __tracebackhide__ = True
     if training not in _shared:
         _shared[training] = new_run(training, "run", slot=slot)
+    elif (earlier := _shared[training]).was_preloaded and forkserver.is_only_torch():
+        _shared[training] = new_run(training, "run", slot=earlier.slot)
+        require_fresh_start(earlier, _shared[training])
     report_use(_shared[training])
     return require_evidence(training, _shared[training], "the run")
 
@@ -187,6 +191,7 @@ def new_run(
         timeout=training.timeout,
         isolate=training.isolate,
         commit=training.commit,
+        is_restart=restart,
         cold=training.cold,
         # A module that is loaded ahead would be the working tree's.
         preload=() if training.commit else training.preload,

@@ -9,10 +9,12 @@ from typing import ParamSpec
 from ..arguments import require_whole
 from ..causes import CAUSES, worst_first
 from ..errors import NoVerdict, UsageError
+from ..launch import forkserver
 from ..launch.run import Run
 from ..launch.used import collect_runs
 from ..masking import masked_data
 from ..picture import Picture
+from ..trace.events import INTERRUPT
 from ..trace.evidence import Unseen
 from ..trace.reader import Trace
 from ..training import Training
@@ -41,11 +43,11 @@ def check(
             for option, lowest in _COUNTS.items():
                 if option in kwargs:
                     require_whole(option, kwargs[option], lowest)
-            try:
-                with muted(), collect_runs() as runs:
-                    verdict = replace(function(*args, **kwargs), check=name)
-            except NoVerdict as reason:
-                verdict = Verdict(check=name, verdict="inconclusive", summary=str(reason))
+            attempt = functools.partial(function, *args, **kwargs)
+            verdict, runs = _outcome(name, attempt)
+            if _may_be_due_to_preloading(verdict, runs):
+                with forkserver.only_torch():
+                    verdict, runs = _outcome(name, attempt)
             if verdict.parts:
                 runs = []  # Each part has told of its own.
             verdict = replace(verdict, folders=_folders(runs) or verdict.folders)
@@ -66,6 +68,24 @@ def check(
         return checked
 
     return decorate
+
+
+def _outcome(name: str, attempt: Callable[[], Verdict]) -> tuple[Verdict, list[Run]]:
+    with muted(), collect_runs() as runs:
+        try:
+            return replace(attempt(), check=name), runs
+        except NoVerdict as reason:
+            return Verdict(check=name, verdict="inconclusive", summary=str(reason)), runs
+
+
+def _may_be_due_to_preloading(verdict: Verdict, runs: Sequence[Run]) -> bool:
+    if verdict.passed or verdict.parts or not any(run.was_preloaded for run in runs):
+        return False
+    # No pin reaches what a library drew as it was loaded, and that varies as the hash seed does.
+    if any(each.id in ("hash-order", "unknown") for each in verdict.causes):
+        return True
+    later = (run.trace for run in runs[1:] if run.trace.manifest.ending == "exited")
+    return any(each.manifest.exit_status and not each.events(INTERRUPT) for each in later)
 
 
 def _folders(runs: Sequence[Run]) -> tuple[str, ...]:

@@ -9,7 +9,6 @@ from ..causes import CAUSES, SOURCES, cause, pins_for
 from ..compare.group import Comparison
 from ..compare.traces import compare
 from ..experiments.experiment import Experiment, RepeatSecond
-from ..launch import forkserver
 from ..launch.run import Run
 from ..outputs.files import release
 from ..protocol.plan import Pins, Plan
@@ -38,7 +37,6 @@ class Diagnosis:
     causes: list[Cause] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     details: dict[str, Any] = field(default_factory=dict)
-    is_cut_short: bool = False
 
 
 class CauseSearch(ABC):
@@ -67,23 +65,6 @@ class CauseSearch(ABC):
         cls, experiment: Experiment, comparison: Comparison, allow: Collection[str], budget: Budget
     ) -> Diagnosis:
         """Find the causes of the difference in `comparison`, other than the allowed ones."""
-        result = cls._diagnose(experiment, comparison, allow, budget)
-        is_doubtful = any(each.id in ("hash-order", "unknown") for each in result.causes)
-        # No pin reaches what a library drew as its fork server loaded it, and that varies with the
-        # server, as the hash seed does.
-        if is_doubtful and not result.is_cut_short and experiment.second.was_preloaded:
-            with forkserver.only_torch():
-                afresh = cls._diagnose(experiment, comparison, allow, budget)
-            if not afresh.is_cut_short:
-                return afresh
-            result.causes = [replace(each, confirmed=False) for each in result.causes]
-            result.notes += afresh.notes
-        return result
-
-    @classmethod
-    def _diagnose(
-        cls, experiment: Experiment, comparison: Comparison, allow: Collection[str], budget: Budget
-    ) -> Diagnosis:
         for pins in _PIN_SETS:
             search = cls(experiment, comparison, allow, budget, pins_for(allow) | pins)
             result = Diagnosis()
@@ -94,8 +75,7 @@ class CauseSearch(ABC):
                 result.notes.append(str(reason))
                 if budget.is_spent or any(each.confirmed for each in search.found):
                     break
-        result.is_cut_short = bool(result.notes)
-        causes = search.causes(cut_short=result.is_cut_short)
+        causes = search.causes(cut_short=bool(result.notes))
         if len(causes) == 1 and not result.notes:
             try:
                 causes = [tried_with_rounding(causes[0], experiment, comparison, budget)]

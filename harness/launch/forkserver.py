@@ -1,11 +1,13 @@
 """Starts runs and their ranks by forking a process that has their libraries loaded."""
 
 import contextlib
+import hashlib
 import logging
 import os
 import secrets
 import sys
 import threading
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from pathlib import Path
@@ -15,6 +17,7 @@ import psutil
 
 from ..protocol import warm
 from ..protocol.folder import RunFolder
+from ..protocol.messages import StandsFor
 from ..protocol.warm import Import
 from .job import Job
 from .view import View
@@ -56,6 +59,10 @@ def only_torch() -> Iterator[None]:
         _loads_libraries.reset(token)
 
 
+def is_only_torch() -> bool:
+    return not _loads_libraries.get()
+
+
 def hash_seed(slot: int) -> str:
     return str(_BASE_SEED + slot)
 
@@ -81,7 +88,7 @@ class Starter:
         self._job, self._view, self._folder = job, view, folder
         is_on = sys.platform == "linux" and not (job.cold or is_off)
         # A recording is the user's real training, and is made once.
-        self._is_plain = job.is_recording or not _loads_libraries.get()
+        self._is_plain = job.is_recording or is_only_torch()
         program = program_of(words, environment, cwd) if is_on else None
         #: Whether more is done than `only_torch` allows. What is declared is always done.
         self.was_preloaded = bool(program and program.words[1:] != [*words[1:]] and not job.preload)
@@ -92,6 +99,7 @@ class Starter:
         self._learns = not self._is_plain and _may_load_libraries(job)
         #: Those made for the processes that the run has started.
         self.forks: list[psutil.Process] = []
+        self._starts = Counter[int | None]()
         self._first: _Choice | None = None
         self._held: list[Server] = []
         self._lock, self._has_ended = threading.Lock(), False
@@ -107,7 +115,7 @@ class Starter:
         self.stop_forking()
         servers.release(*self._held)
         with contextlib.suppress(OSError):
-            lessons.learn(self._folder, self._job.command.words)
+            lessons.learn(self._folder)
 
     def prepare(self) -> None:
         """Waits for the server of the run's first process."""
@@ -147,14 +155,20 @@ class Starter:
         program = program_of(request["words"], environment, Path(request["cwd"]))
         rank = _rank_in(environment)
         is_rank = rank != _rank_in(self._origin)
-        turn = self._job.slot + (rank or 0)
+        turn, role = self._job.slot + (rank or 0), "child"
+        if is_rank or self._is_launcher:
+            # One that its launcher starts again is a restart, and gets another hash seed.
+            with self._lock:
+                turn += self._starts[rank]
+                role = "restarted child" if self._starts[rank] else role
+                self._starts[rank] += 1
         if program and self._job.preload:
             is_alike = _early_settings(environment) == _early_settings(self._origin)
-            choice = self._choose(program, self._origin, turn, "child") if is_alike else None
+            choice = self._choose(program, self._origin, turn, role) if is_alike else None
         elif program and (is_rank or self._is_launcher) and not self._is_plain:
             self.was_preloaded = True
             is_alike = request["confinement"] == warm.confinement()
-            choice = self._choose(program, environment, turn, "child") if is_alike else None
+            choice = self._choose(program, environment, turn, role) if is_alike else None
             # What a rank starts in its turn is no rank, though it has those variables.
             del environment[warm.ADDRESS]
         else:
@@ -163,14 +177,18 @@ class Starter:
             if self._has_ended or not choice:
                 return
             if pid := choice.server.fork(request | choice.request, files):
+                self._folder.post(StandsFor(request["pid"], pid))
                 self.forks.append(psutil.Process(pid))
 
     def _choose(
         self, program: Program, environment: Mapping[str, str], turn: int, role: str
     ) -> _Choice | None:
-        job, name = self._job, f"{role} {program.name} in {self._job.cwd or Path.cwd()}"
+        job = self._job
+        # A restart may import less, and must not find loaded what it has forgotten.
+        whole = role, job.is_restart, program.name, job.cwd or Path.cwd(), job.command.words
+        name = hashlib.sha256(repr(whole).encode()).hexdigest()
         while True:
-            known = lessons.recall(name, job.command.words)
+            known = lessons.recall(name)
             imports = (program.first_imports() if known is None else known) if self._learns else []
             needs = [self._need(program, environment, imports, turn + each) for each in (0, 1)]
             server = servers.take(needs[0], job.timeout)
@@ -193,7 +211,7 @@ class Starter:
                     log.warning("starting cold: %s cannot be preloaded", " or ".join(job.preload))
                 return None
             log.debug("not preloading all that %s imports: %s", program.name, report)
-            lessons.cut_short(name, job.command.words, imports[: report.get("unfit", 0)])
+            lessons.cut_short(name, imports[: report.get("unfit", 0)])
         request = {"words": program.words, "cwd": str(program.cwd), "home": str(program.home)}
         learns = self._learns and known is None
         self.was_preloaded |= bool(needs[0].imports)

@@ -30,6 +30,7 @@ class Job:
     changes: Path | None = None
     #: Run the code of this commit, in place of the working tree's.
     commit: str | None = None
+    is_restart: bool = False
     cold: bool = False
     preload: Sequence[str] = ()
     #: Runs that get compared have slots of different parity, and so other hash seeds.

@@ -180,6 +180,13 @@ class Learned(NamedTuple):
     statement: list[Any]
 
 
+class StandsFor(NamedTuple):
+    """A process of the run has been replaced by a fork, and passes its signals on."""
+
+    proxy: int
+    fork: int
+
+
 class Misled(NamedTuple):
     """Only so many of the imports that were loaded for a program came as they were to."""
 
@@ -190,6 +197,7 @@ class Misled(NamedTuple):
 Message = (
     Learned
     | Misled
+    | StandsFor
     | Arrival
     | Saved
     | EnoughSaves

@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 
 import harness
+from harness.launch import forkserver
+from harness.training import new_run
 from tests.scripts import causes, loop_source
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="runs start cold elsewhere")
@@ -25,8 +27,12 @@ LIBRARIES = {
     "with_a_plugin": "import plugin",
     "drawing": "import numpy; SCALE = numpy.random.rand()",
     "asking_cuda": "import torch; exec('ASKS = os.getenv(\"PYTORCH_NVML_BASED_CUDA_CHECK\")', vars(torch.cuda))",
+    "timed": "import time; SEED = int(time.time())",
+    "with_a_folder": "import tempfile; FOLDER = tempfile.TemporaryDirectory()",
     "ranked": "RANK = os.environ.get('RANK')",
-    "lazy/__init__": "def act(): return 'own'",
+    "lazy/__init__": "def act(): return 'own'\nGAIN = 1",
+    "lazy/copying": "from lazy import GAIN",
+    "lazy/scaled": "import lazy; GAINS = [lazy.GAIN]",
     "lazy/part": "from lazy import act",
     "lazy/drawing": "import random; random.random()",
     "lazy/reading": "SETTING = os.environ.get('SETTING')",
@@ -38,7 +44,9 @@ def _installed(tmp_path_factory):
     folder = tmp_path_factory.mktemp("environment") / "site-packages"
     (folder / "lazy").mkdir(parents=True)
     for name, source in LIBRARIES.items():
-        (folder / f"{name}.py").write_text(f"import os; PID = os.getpid()\n{source}\n")
+        # As a plain constant it would show that a lazy part does not come out alike.
+        head = "import fractions, os; PID = fractions.Fraction(os.getpid())"
+        (folder / f"{name}.py").write_text(f"{head}\n{source}\n")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
         yield
@@ -109,6 +117,7 @@ def test_nothing_is_loaded_ahead_of_what_it_might_see(twice, first):
         "threaded",
         "logging_to_a_file",
         "with_a_plugin",
+        "with_a_folder",
     ],
 )
 def test_a_library_that_a_fork_cannot_inherit_is_left_to_each_run(twice, write, name):
@@ -140,6 +149,7 @@ def test_a_script_that_is_edited_is_learned_again(twice):
         ("lazy.act = lambda: 'patched'", "part", "part.act()", ["False patched"] * 2),
         ("os.environ['SETTING'] = 'late'", "reading", "part.SETTING", ["False late"] * 2),
         ("", "drawing", "", ["False"] * 2),
+        ("lazy.GAIN = 2", "copying", "part.GAIN", ["False 2"] * 2),
     ],
 )
 def test_a_lazy_part_is_loaded_only_if_it_comes_out_alike(twice, first, part, shown, expected):
@@ -153,8 +163,52 @@ def test_what_a_library_draws_as_it_loads_is_found_out(loop, env):
     command = loop(top=top, setup="model[0].bias.data *= drawing.SCALE").command
     harness.Training(command, env=env).run()
     verdict = harness.check_rerun(harness.Training(command, env=env))
-    assert verdict.runs[0].was_preloaded
     assert (verdict.first_step, causes(verdict)) == (1, {"rng-numpy"})
+
+
+def test_a_library_that_takes_a_seed_from_the_clock_does_not_repeat(loop, monkeypatch):
+    monkeypatch.setattr(forkserver, "_LOADS_AHEAD", True)
+    command = loop(top="import torch, timed", seed="torch.manual_seed(timed.SEED)").command
+    harness.Training(command).run()
+    training = harness.Training(command)
+    first, second = (
+        next(new_run(training, "run", slot=slot).trace.trainings[0].steps()).rng for slot in (0, 1)
+    )
+    assert first["torch"] != second["torch"]
+
+
+def test_a_failure_that_nothing_explains_is_judged_again_with_only_torch_loaded(loop):
+    setup = """
+        import importlib
+        lazy.GAIN = 2
+        model[0].bias.data *= importlib.import_module("lazy.scaled").GAINS[0]
+    """
+    verdict = harness.check_rerun(loop(top="import torch, lazy", setup=setup), max_runs=0).require()
+    assert not any(run.was_preloaded for run in verdict.runs)
+
+
+def test_a_restart_does_not_find_loaded_what_only_a_first_start_imports(loop):
+    top = "import sys, torch\nif len(sys.argv) == 2: import plain"
+    training = loop(top=top, restore="sys.modules['plain']")
+    verdict = harness.check_resume(training, crash_at=9, max_runs=0)
+    assert "KeyError: 'plain'" in str(verdict)
+
+
+def test_what_a_script_does_before_it_sets_a_variable_is_done_once(loop):
+    top = (
+        "import os, sys; os.mkdir(sys.argv[1] + '/new'); os.chdir('..'); os.environ['SETTING'] = ''"
+    )
+    assert loop(top=top).run().trace.last_step == 24
+
+
+def test_a_variable_for_the_compiler_counts_after_torch_is_imported(loop):
+    top = "import os, torch; os.environ['TORCH_COMPILE_DISABLE'] = '1'"
+    assert loop(top=top, end="print(torch._dynamo.config.disable)").run().output == "True\n"
+
+
+def test_an_environment_that_is_too_large_to_pass_on_starts_cold(loop):
+    variables = {f"LARGE_{at}": "x" * 100_000 for at in range(3)}
+    assert loop({"env": variables, "timeout": None}).run().trace.last_step == 24
 
 
 def test_a_baseline_is_made_with_no_library_loaded_ahead(loop, tmp_path_factory):
@@ -200,6 +254,26 @@ def test_ranks_are_forked_and_are_as_unlike_as_new_interpreters(write, launcher)
     assert (first[:3], second[:3]) == ((True, True, "0"), (True, True, "1"))
     assert first[3] != second[3]
     assert first[4] == second[4]
+
+
+def test_a_rank_that_is_started_again_gets_another_hash_seed(write):
+    command = (
+        f"sh -c 'export RANK=0; python $0 $1; mv $1/0 $1/1; python $0 $1' {write(RANKS)} {{dir}}"
+    )
+    folder = harness.Training(command).run().directory
+    first, second = (eval((folder / name).read_text()) for name in "10")
+    assert (first[0], second[0], first[3] != second[3]) == (True, True, True)
+
+
+def test_a_rank_that_its_parent_ends_on_purpose_has_not_crashed(write):
+    rank = write(f"{RANKS}print(is_warm, flush=True)\nimport time; time.sleep(600)")
+    parent = f"""
+import os, subprocess, sys, torch
+rank = subprocess.Popen([sys.executable, {rank!r}, sys.argv[1]], env=os.environ | {{"RANK": "0"}}, stdout=subprocess.PIPE, text=True)
+print(rank.stdout.readline(), end="")
+rank.terminate(), rank.wait()
+"""
+    assert harness.Training(f"python {write(parent)} {{dir}}").run().output == "True\n"
 
 
 def test_a_rank_that_is_confined_otherwise_starts_cold(write):

@@ -32,13 +32,7 @@ class CurrentRun:
 
     @cached_property
     def run(self) -> Run:
-        shared = self.training.run()
-        if not shared.was_preloaded:
-            return shared
-        # Another check has made it, and its memory cannot be held against a baseline's.
-        run = new_run(self.training, "run", slot=shared.slot)
-        require_fresh_start(shared, run)
-        return require_evidence(self.training, run, "the run")
+        return self.training.run()
 
     @cached_property
     def environment(self) -> dict[str, str]:

@@ -19,20 +19,18 @@ class Lesson(NamedTuple):
     stamps: dict[str, object]
 
 
-#: By the program, and the command of the run that it was a part of.
-_lessons: dict[tuple[str, ...], Lesson] = {}
+#: By a name for the program, in its part of one command.
+_lessons: dict[str, Lesson] = {}
 
 
-def recall(program: str, command: Sequence[str]) -> list[Import] | None:
-    """A lesson also holds for a restart, which has further arguments."""
-    for end in range(len(command), 0, -1):
-        lesson = _lessons.get((program, *command[:end]))
-        if lesson and all(_stamp(file) == stamp for file, stamp in lesson.stamps.items()):
-            return lesson.imports
+def recall(program: str) -> list[Import] | None:
+    lesson = _lessons.get(program)
+    if lesson and all(_stamp(file) == stamp for file, stamp in lesson.stamps.items()):
+        return lesson.imports
     return None
 
 
-def learn(folder: RunFolder, command: Sequence[str]) -> None:
+def learn(folder: RunFolder) -> None:
     """Of several processes of one program, what they have in common counts."""
     told: dict[str, dict[int, list[Import]]] = {}
     for program, pid, fields in folder.posted(Learned):
@@ -44,10 +42,10 @@ def learn(folder: RunFolder, command: Sequence[str]) -> None:
         # Each rank may set other variables, and none of them may be read by what loads lazily.
         merged = (_as_one(row) if row[0].module == LAZY else row for row in rows)
         common = itertools.takewhile(lambda row: row.count(row[0]) == len(row), merged)
-        _lessons[program, *command] = Lesson([row[0] for row in common], stamps)
+        _lessons[program] = Lesson([row[0] for row in common], stamps)
     for program, count in folder.posted(Misled):
         if program not in told:
-            cut_short(program, command, (recall(program, command) or [])[:count])
+            cut_short(program, (recall(program) or [])[:count])
 
 
 def _as_one(row: Sequence[Import]) -> Sequence[Import]:
@@ -55,8 +53,8 @@ def _as_one(row: Sequence[Import]) -> Sequence[Import]:
     return [row[0]._replace(variables=names)] if all(e.module == LAZY for e in row) else row
 
 
-def cut_short(program: str, command: Sequence[str], imports: list[Import]) -> None:
-    _lessons[program, *command] = Lesson(imports, _stamps(imports))
+def cut_short(program: str, imports: list[Import]) -> None:
+    _lessons[program] = Lesson(imports, _stamps(imports))
 
 
 def worth_loading(imports: list[Import]) -> list[Import]:

@@ -109,8 +109,10 @@ class Server:
         places = {"cwd": str(need.program.cwd), "home": str(need.program.home)}
         others = warm.changes(parent._variables, self._variables) if parent else {}
         load = {"imports": need.imports, "declared": [*need.declared], "program": need.program.name}
-        with contextlib.suppress(OSError):
-            warm.send(self._control, load | places | {"variables": others})
+        try:
+            warm.send(self._control, load | places | {"variables": others, "turn": need.turn})
+        except OSError:
+            self._report = {}
 
     def report(self, patience: float | None) -> dict[str, Any]:
         """Waits until it has loaded. Without "environment", it has failed to."""

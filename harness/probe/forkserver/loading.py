@@ -1,21 +1,24 @@
 """Makes a program's imports ahead of it, and finds those that a fork could not inherit."""
 
 import contextlib
+import functools
 import gc
 import importlib
 import os
 import random
 import sys
+import time
 import weakref
 from collections import UserList
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from ...protocol import warm
 from ...protocol.warm import Import, Variables
 from ..runtime import sites
-from ..runtime.prologue import Loaded, checksum
+from ..runtime.prologue import Loaded
+from ..runtime.surroundings import checksum
 from . import ending
 
 # An optimizer imports Dynamo, which takes as long as torch does.
@@ -34,6 +37,7 @@ _listed: list[str] = []
 #: The import that is being made, and what it has done that a fork cannot inherit.
 _watched: list[Import] = []
 _objections: list[str] = []
+_temporary: list[str] = []
 
 
 class Unfit(BaseException):
@@ -51,7 +55,7 @@ def load(request: dict[str, Any]) -> dict[str, Any]:
     if statements:
         os.chdir(request["cwd"])
         sys.addaudithook(_audit)
-    with _on_path([request["home"]] if statements else []):
+    with _on_path([request["home"]] if statements else []), _clock_of(request["turn"]):
         for index, statement in enumerate(statements[len(loaded) :], len(loaded)):
             try:
                 loaded.append(_import(statement, request["program"]))
@@ -97,7 +101,9 @@ def _import(statement: Import, program: str) -> Loaded:
     _watched.clear()
     sys.argv = arguments
     changed = warm.changes(environment, dict(os.environ))
-    kept = [*_held() - held, *(["the arguments"] if stand_in() is not None else [])]
+    # The first fork to end might remove a temporary file.
+    kept = [*_held() - held, *filter(os.path.exists, _temporary)]
+    kept += ["the arguments"] if stand_in() is not None else []
     if objections := _objections + [f"it keeps {each}" for each in kept]:
         raise Unfit(objections[0])
     if not seeds.items() <= _seeds().items():
@@ -126,7 +132,7 @@ def _import_lazy_parts(parts: Import) -> None:
     if rngs.digests() != before:
         raise Unfit("it draws from an RNG, or makes one")
     if checksum(parts.names) != parts.line:
-        raise Unfit("the program replaces a function that it has")
+        raise Unfit("the program replaces something that it has")
     _read.update(earlier)
 
 
@@ -172,6 +178,8 @@ def _audit(event: str, args: tuple[Any, ...]) -> None:
         is_own_call = args[0].co_names == ("__import__",)
         if not is_own_call and sites.owner_of(file) == "user" and os.path.isfile(file):
             _refuse(f"it imports {file}")
+    elif event in ("tempfile.mkdtemp", "tempfile.mkstemp") and not _caller().startswith("torch."):
+        _temporary.append(args[0])
     elif event == "os.mkdir" or (event == "open" and args[2] & (os.O_WRONLY | os.O_RDWR)):
         path = "" if isinstance(args[0], int) else os.fsdecode(args[0])
         if path and not os.path.isabs(path):
@@ -206,10 +214,30 @@ class _Environment(type(os.environ)):  # type: ignore[misc]
             _listed.pop()
         else:
             _read.add(name)
-        is_switch = name == _NVML_CHECK and _is_for_torch()
+        is_switch = name == _NVML_CHECK and _caller() == "torch.cuda"
         return "1" if is_switch else super().__getitem__(name)
 
 
-def _is_for_torch() -> bool:
+def _caller() -> str:
+    """The innermost module outside the standard library."""
     callers = (frame.f_globals.get("__name__", "") for frame in sites.stack())
-    return next((n for n in callers if n not in ("os", "collections.abc")), "") == "torch.cuda"
+    return next((n for n in callers if n.partition(".")[0] not in sys.stdlib_module_names), "")
+
+
+@contextlib.contextmanager
+def _clock_of(turn: int) -> Iterator[None]:
+    """The two servers load side by side, so a seed of int(time.time()) would seem to repeat."""
+
+    def shifted(real: Callable[[], Any], second: int) -> Callable[[], Any]:
+        def clock() -> Any:
+            now = real()
+            is_seen = _watched and sites.owner_of(sys._getframe(1).f_code.co_filename) == "library"
+            return now - second if is_seen and now // second % 2 != turn else now
+
+        # Unlike a function, a class that keeps it does not bind it as a method.
+        return functools.partial(clock)
+
+    real = time.time, time.time_ns
+    time.time, time.time_ns = shifted(time.time, 1), shifted(time.time_ns, 10**9)
+    yield
+    time.time, time.time_ns = real

@@ -31,7 +31,8 @@ def main() -> None:
         if request is None:
             _end()
         elif not files:
-            _answer(control, loading.load(request))
+            # If this cannot be sent the server ends, and the run starts cold.
+            warm.send(control, loading.load(request))
         elif fork := os.fork():
             if "words" in request:
                 _forks[fork] = socket.socket(fileno=files.pop(0))

@@ -4,6 +4,7 @@ import os
 import signal
 from typing import Any
 
+from ...protocol.messages import StandsFor
 from ...trace.evidence import Evidence
 from ...trace.exits import Exit, is_noted, note_exit
 from ..runtime import current, life
@@ -18,7 +19,10 @@ def _watch_exit(owner: Any, name: str) -> None:
 
 def _kill(pid: int, number: int) -> None:
     ends = number in (signal.SIGTERM, signal.SIGKILL, signal.SIGINT) and pid != os.getpid()
-    if ends and current.has_joined() and is_noted(current.folder.trace, pid):
+    if not (ends and current.has_joined()):
+        return
+    pid = dict(current.folder.posted(StandsFor)).get(pid, pid)
+    if is_noted(current.folder.trace, pid):
         note_exit(current.folder.trace, pid, Exit(was_dismissed=True))
 
 

@@ -8,26 +8,26 @@ import builtins
 import importlib.util
 import itertools
 import os
-import pickle
-import random
 import sys
 import threading
-import zlib
 from collections.abc import Callable, Sequence
-from types import FrameType, FunctionType, ModuleType
+from types import FrameType
 from typing import Any, NamedTuple, NoReturn
 
 from ...protocol import warm
 from ...protocol.messages import Learned, Misled
 from ...protocol.warm import Import, Variables
 from . import current, life, sites
+from .surroundings import Code, checksum, is_installed, modes, settings
 
 _MOST_IMPORTS = 500
-_NO_LIBRARIES = sys.stdlib_module_names | {
-    "__main__",
-    "_training_harness",
-    "_training_harness_server",
+# After one of these the program cannot start again, so its prologue ends there.
+_EFFECTS = {
+    *("os.mkdir", "os.rename", "os.remove", "os.rmdir", "os.symlink", "os.link", "os.chdir"),
+    *("subprocess.Popen", "os.system", "os.fork", "os.posix_spawn", "socket.connect"),
 }
+# Dynamo reads these as it loads, which without a fork server is at the first optimizer.
+_OF_DYNAMO = (b"TORCHDYNAMO_", b"TORCHINDUCTOR_", b"TORCH_COMPILE")
 
 
 class Loaded(NamedTuple):
@@ -50,32 +50,44 @@ class Prologue:
         self._told: set[tuple[str, ...]] = set()
         #: The modules, variables and modes after the last import that was told.
         self._known: tuple[set[str], dict[str, str], object] | None = None
-        self._code = _Code()
+        self._code = Code()
         self._original = builtins.__import__
         self._thread: threading.Thread | None = threading.current_thread()
         self._start_cold: Callable[[], NoReturn] = sys.exit
-        self._is_importing = False
-        self._awaits_torch = False
+        self._is_importing = self._awaits_torch = self._can_start_again = False
 
     def follow(self) -> None:
         self._remember()
         builtins.__import__ = self._import
+        sys.addaudithook(self._audit)
         life.training_listeners.append(self._training_begins)
 
     def guard(self, start_cold: Callable[[], NoReturn], *, has_guessed_torch: bool) -> None:
         """With `has_guessed_torch`, torch was loaded though none of the imports asked for it."""
         self._start_cold, self._awaits_torch = start_cold, has_guessed_torch
-        if has_guessed_torch:
-            sys.addaudithook(self._audit)
+        self._can_start_again = True
 
     @property
     def _pending(self) -> Sequence[Loaded]:
         return self._loaded[self._reached :]
 
-    def _audit(self, event: str, _: tuple[Any, ...]) -> None:
-        """Libraries read variables as they load."""
-        if self._awaits_torch and event in ("os.putenv", "os.unsetenv") and not self._pending:
-            self._awaits_torch = False
+    def _audit(self, event: str, args: tuple[Any, ...]) -> None:
+        if not (self._can_start_again or self._learns):
+            return
+        if event in ("os.putenv", "os.unsetenv"):
+            # Libraries read variables as they load.
+            is_late = self._awaits_torch and not self._pending
+            if is_late or (os.fsencode(args[0]).startswith(_OF_DYNAMO) and _is_by_user()):
+                self._start_again()
+        elif not self._is_importing and _has_effect(event, args):
+            if self._pending or self._awaits_torch:
+                self._start_again()
+            self._learns = self._can_start_again = False
+
+    def _start_again(self) -> None:
+        if self._can_start_again:
+            self._can_start_again = False
+            self._misled()
             self._start_cold()
 
     def _import(
@@ -117,7 +129,7 @@ class Prologue:
         self._learns = self._learns and self._has_same_code() and len(self._told) < _MOST_IMPORTS
         if not (self._learns or self._pending):
             return run()
-        is_undisturbed = _settings() == self._settings
+        is_undisturbed = settings() == self._settings
         self._learns &= is_undisturbed
         if self._pending:
             self._reach(statement, is_undisturbed)
@@ -128,7 +140,7 @@ class Prologue:
             raise
         if self._learns:
             self._tell(statement)
-            self._known = set(sys.modules), dict(os.environ), _modes()
+            self._known = set(sys.modules), dict(os.environ), modes()
         self._told.add(key)
         if is_undisturbed:
             self._remember()
@@ -144,18 +156,18 @@ class Prologue:
             warm.apply(variables)
             self._reached += 1
         elif is_next or any(statement.package in each.packages for each in self._pending):
-            self._misled()
-            self._start_cold()
+            self._start_again()
 
     def _tell(self, statement: Import) -> None:
         current.folder.post(Learned(self._program, os.getpid(), list(statement)))
 
     def _misled(self) -> None:
-        current.folder.post(Misled(self._program, self._reached))
+        if self._pending:
+            current.folder.post(Misled(self._program, self._reached))
 
     def _remember(self) -> None:
         self._variables, self._paths = dict(os.environ), [self._home, *sys.path]
-        self._settings = _settings() if self._learns or self._pending else None
+        self._settings = settings() if self._learns or self._pending else None
         # What is loaded for a first run stands at the top of its script, with nothing in between.
         self._hash = self._code.hash() if self._learns and not self._pending else None
 
@@ -163,14 +175,14 @@ class Prologue:
         return self._hash is None or self._code.hash() == self._hash
 
     def _training_begins(self) -> None:
-        if self._pending:
-            self._misled()
+        self._learns = self._can_start_again = False
+        self._misled()
         self._leave()
-        if self._known and self._known[2] == _modes():
+        if self._known and self._known[2] == modes():
             modules, variables, _ = self._known
             # A module is entered when it has run, so the one that asked for others is after them.
             lazy = [n for n in reversed([*sys.modules]) if n not in modules]
-            lazy = [n for n in lazy if n.partition(".")[0] in modules and _is_installed(n)]
+            lazy = [n for n in lazy if n.partition(".")[0] in modules and is_installed(n)]
             since = warm.changes(variables, dict(os.environ))
             self._tell(Import(warm.LAZY, lazy, "", checksum(lazy), since, []))
         self._known = None
@@ -179,6 +191,19 @@ class Prologue:
         self._thread, self._awaits_torch = None, False
         if builtins.__import__ == self._import:
             builtins.__import__ = self._original
+
+
+def _has_effect(event: str, args: tuple[Any, ...]) -> bool:
+    if event not in _EFFECTS and not (event == "open" and args[2] & (os.O_WRONLY | os.O_RDWR)):
+        return False
+    # Python caches what it compiles, and finds its folder for temporary files by trying it.
+    caller = sys._getframe(2).f_code
+    return "_bootstrap" not in caller.co_filename and caller.co_name != "_get_default_tempdir"
+
+
+def _is_by_user() -> bool:
+    callers = (each for each in sites.stack() if "<frozen" not in each.f_code.co_filename)
+    return any(map(sites.is_users, itertools.islice(callers, 1)))
 
 
 def _is_library(package: str) -> bool:
@@ -190,60 +215,3 @@ def _is_library(package: str) -> bool:
         return False
     places = [spec.origin or "", *(spec.submodule_search_locations or ())] if spec else []
     return any(map(sites.is_installed, places))
-
-
-def _settings() -> object:
-    """What a library may draw from or go by as it loads."""
-    found: list[object] = [os.stat(".").st_ino, random.getstate()]
-    if numpy := sys.modules.get("numpy.random"):
-        found.append(pickle.dumps(numpy.get_state(legacy=False)))
-    if torch := sys.modules.get("torch"):
-        found.append(torch.default_generator.get_state().tolist())
-    return found, _modes()
-
-
-def _modes() -> object:
-    torch = sys.modules.get("torch")
-    return torch and (torch.get_default_dtype(), torch.get_default_device())
-
-
-def _is_installed(module: str) -> bool:
-    facts = sites.facts_of(sys.modules.get(module))
-    is_real = getattr(facts.get("__spec__"), "name", None) == module
-    return is_real and sites.is_installed(facts.get("__file__") or "")
-
-
-def checksum(modules: Sequence[str]) -> int:
-    """It differs if one of them has a function or class that was put in another's place."""
-    # A lazy module gains names as it is used.
-    plain = [each for each in map(sys.modules.get, modules) if type(each) is ModuleType]
-    named = ((name, value) for each in plain for name, value in vars(each).items())
-    origins = sorted((name, _origin(value)) for name, value in named if callable(value))
-    return zlib.crc32(repr(origins).encode())
-
-
-def _origin(value: Any) -> str:
-    if type(value) is FunctionType:
-        return value.__code__.co_filename
-    return str((value if issubclass(type(value), type) else type(value)).__module__)
-
-
-class _Code:
-    """A hash that changes if a library is loaded, blocked or patched."""
-
-    def __init__(self) -> None:
-        self._seen: set[str] = set()
-        self._count = 0
-        self._namespaces: list[dict[str, Any]] = []
-
-    def hash(self) -> int:
-        for name in sys.modules.keys() - self._seen:
-            self._seen.add(name)
-            if name.partition(".")[0] not in _NO_LIBRARIES:
-                facts = sites.facts_of(sys.modules.get(name))
-                is_installed = sites.is_installed(facts.get("__file__") or "")
-                self._count += is_installed or not facts.get("__spec__")
-                if is_installed and name.count(".") <= 2 and "._" not in name:
-                    self._namespaces.append(facts)
-        values = itertools.chain.from_iterable(map(dict.values, self._namespaces))
-        return hash((self._count, *map(id, filter(callable, values))))

@@ -25,6 +25,7 @@ def hand_over() -> None:
                 "files": files,
                 "blocked": list(mask),
                 "ignored": [each for each in signals if signal.getsignal(each) == signal.SIG_IGN],
+                "pid": os.getpid(),
                 "parent": os.getppid(),
                 "confinement": warm.confinement(),
             }

@@ -29,6 +29,7 @@ LIBRARIES = {
     "asking_cuda": "import torch; exec('ASKS = os.getenv(\"PYTORCH_NVML_BASED_CUDA_CHECK\")', vars(torch.cuda))",
     "timed": "import time; SEED = int(time.time())",
     "with_a_folder": "import tempfile; FOLDER = tempfile.TemporaryDirectory()",
+    "compiling": "os.environ['TORCHINDUCTOR_COMPILE_THREADS'] = '1'",
     "ranked": "RANK = os.environ.get('RANK')",
     "lazy/__init__": "def act(): return 'own'\nGAIN = 1",
     "lazy/copying": "from lazy import GAIN",
@@ -209,6 +210,10 @@ def test_a_variable_for_the_compiler_counts_after_torch_is_imported(loop):
 def test_an_environment_that_is_too_large_to_pass_on_starts_cold(loop):
     variables = {f"LARGE_{at}": "x" * 100_000 for at in range(3)}
     assert loop({"env": variables, "timeout": None}).run().trace.last_step == 24
+
+
+def test_a_variable_that_a_library_sets_for_the_compiler_leaves_the_start_warm(twice):
+    assert twice("import compiling", "compiling") == ["False", "True"]
 
 
 def test_a_baseline_is_made_with_no_library_loaded_ahead(loop, tmp_path_factory):

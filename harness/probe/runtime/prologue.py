@@ -77,7 +77,8 @@ class Prologue:
         if event in ("os.putenv", "os.unsetenv"):
             # Libraries read variables as they load.
             is_late = self._awaits_torch and not self._pending
-            if is_late or (os.fsencode(args[0]).startswith(_OF_DYNAMO) and _is_by_user()):
+            is_for_dynamo = os.fsencode(args[0]).startswith(_OF_DYNAMO) and not self._is_importing
+            if is_late or (is_for_dynamo and _is_by_user()):
                 self._start_again()
         elif not self._is_importing and _has_effect(event, args):
             if self._pending or self._awaits_torch:

@@ -99,7 +99,7 @@ class Starter:
         self._learns = not self._is_plain and _may_load_libraries(job)
         #: Those made for the processes that the run has started.
         self.forks: list[psutil.Process] = []
-        self._starts = Counter[int | None]()
+        self._starts = Counter[tuple[str, int | None]]()
         self._first: _Choice | None = None
         self._held: list[Server] = []
         self._lock, self._has_ended = threading.Lock(), False
@@ -156,12 +156,12 @@ class Starter:
         rank = _rank_in(environment)
         is_rank = rank != _rank_in(self._origin)
         turn, role = self._job.slot + (rank or 0), "child"
-        if is_rank or self._is_launcher:
+        if program and (is_rank or self._is_launcher):
             # One that its launcher starts again is a restart, and gets another hash seed.
             with self._lock:
-                turn += self._starts[rank]
-                role = "restarted child" if self._starts[rank] else role
-                self._starts[rank] += 1
+                earlier = self._starts[program.name, rank]
+                self._starts[program.name, rank] += 1
+            turn, role = turn + earlier, "restarted child" if earlier else role
         if program and self._job.preload:
             is_alike = _early_settings(environment) == _early_settings(self._origin)
             choice = self._choose(program, self._origin, turn, role) if is_alike else None

@@ -9,6 +9,7 @@ import pytest
 
 import harness
 from harness.launch import forkserver
+from harness.protocol.plan import Plan
 from harness.training import new_run
 from tests.scripts import causes, loop_source
 
@@ -214,6 +215,11 @@ def test_an_environment_that_is_too_large_to_pass_on_starts_cold(loop):
 
 def test_a_variable_that_a_library_sets_for_the_compiler_leaves_the_start_warm(twice):
     assert twice("import compiling", "compiling") == ["False", "True"]
+
+
+def test_the_probes_own_messages_leave_the_start_warm(loop):
+    training = loop(top="import sys; was_warm = 'torch' in sys.modules", end="print(was_warm)")
+    assert new_run(training, "run", Plan(tells_imports=True)).output == "True\n"
 
 
 def test_a_baseline_is_made_with_no_library_loaded_ahead(loop, tmp_path_factory):

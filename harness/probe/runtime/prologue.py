@@ -197,6 +197,8 @@ class Prologue:
 def _has_effect(event: str, args: tuple[Any, ...]) -> bool:
     if event not in _EFFECTS and not (event == "open" and args[2] & (os.O_WRONLY | os.O_RDWR)):
         return False
+    if str(args[0] if args else "").startswith(str(current.folder.control)):
+        return False  # The probe's own message.
     # Python caches what it compiles, and finds its folder for temporary files by trying it.
     caller = sys._getframe(2).f_code
     return "_bootstrap" not in caller.co_filename and caller.co_name != "_get_default_tempdir"

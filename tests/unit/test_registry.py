@@ -12,7 +12,17 @@ from harness.trace.evidence import Evidence, read_unseen
 from tests import private_names
 
 # Documented names of the standard library, and two that are used only if they are there.
-STANDARD = {"_asdict", "_exit", "_getframe", "_make", "_replace", "_StringGlobber", "_TEMP_DIR"}
+STANDARD = {
+    "_bootstrap",
+    "_get_default_tempdir",
+    "_asdict",
+    "_exit",
+    "_getframe",
+    "_make",
+    "_replace",
+    "_StringGlobber",
+    "_TEMP_DIR",
+}
 # Without one of these a run starts cold.
 OF_THE_FORK_SERVER = {"_registry", "_run_module_as_main"}
 # Strings that are no attributes of a library: parts of operators' names, and the probe's own.

@@ -99,9 +99,10 @@ class SameShuffle(Rule):
     def step(self, steps: RankSteps) -> None:
         before, self._previous = self._previous, steps.lead
         self._used.update(batch.loader for batch in steps.lead.batches)
-        is_new_pass = self._last_pass_after == steps.lead.number - (not steps.lead.turn)
+        steps_done = steps.lead.number - (not steps.lead.turn)
+        is_new_pass = self._last_pass_after == steps_done
         if before and is_new_pass and is_fresh(before, steps.lead, self.first.lead):
-            self._fresh_starts.append(steps.lead.number - (not steps.lead.turn))
+            self._fresh_starts.append(steps_done)
 
     def finish(self) -> Answer | None:
         faults, lack = [], None

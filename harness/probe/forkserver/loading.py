@@ -54,6 +54,8 @@ def load(request: dict[str, Any]) -> dict[str, Any]:
     statements = [Import(*each) for each in request["imports"]]
     if statements:
         os.chdir(request["cwd"])
+    # A server that goes on from another has its hook, and every fork pays for each.
+    if statements and not loaded:
         sys.addaudithook(_audit)
     with _on_path([request["home"]] if statements else []), _clock_of(request["turn"]):
         for index, statement in enumerate(statements[len(loaded) :], len(loaded)):

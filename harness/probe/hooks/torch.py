@@ -18,10 +18,10 @@ from ..recorder.steps import StepRecorder
 from ..recorder.updates import settle
 from ..runtime import sites
 from ..runtime.barrier import safely
+from ..runtime.keys import key_of
 from ..runtime.patching import Original, around, uncompiled, wrap, wrapped
 from ..runtime.registry import Patch
 from ..state.leaves import as_tensor, has_data, leaves, parts_of, tensors_in
-from ..state.modules import key_of
 from ..state.numbers import promised
 from ..state.tensors import State
 from .stand_in import watch_class

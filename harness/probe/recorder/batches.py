@@ -15,8 +15,8 @@ from ...trace.fingerprint import sample_digests
 from ...trace.keys import mix
 from ...trace.records import Batch
 from ...trace.tensors import MASK
+from ..runtime.keys import key_of
 from ..state.leaves import as_tensor, parts_of, value_digest
-from ..state.modules import key_of
 
 _LOOKAHEAD = 8
 # Forward passes that no step follows would pile up, with their batches.

@@ -15,8 +15,8 @@ from torch.optim import Optimizer
 
 from ..runtime import life
 from ..runtime.barrier import safely
+from ..runtime.keys import key_of
 from ..runtime.patching import uncompiled
-from ..state.modules import key_of
 
 _mortal: set[int] = set()
 _listener: list[weakref.WeakMethod[Callable[[], None]]] = []

@@ -19,9 +19,9 @@ from ...trace.light_writer import LightWriter
 from ...trace.records import Step
 from ...trace.tensors import NO_TENSORS
 from ..runtime import current
+from ..runtime.keys import key_of
 from ..state import rngs
 from ..state.inventory import Inventory
-from ..state.modules import key_of
 from ..state.numbers import promised
 from ..state.tensors import State
 from . import cadence, ends

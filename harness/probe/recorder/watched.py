@@ -11,7 +11,7 @@ from ...trace.fingerprint.again import rereader
 from ...trace.light import Watch
 from ...trace.records import Step
 from ...trace.tensors import NO_TENSORS, Tensors
-from ..state.modules import key_of
+from ..runtime.keys import key_of
 from . import cadence
 
 # Few elements may all stand still in a step, and many take long to read.

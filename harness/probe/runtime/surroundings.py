@@ -11,6 +11,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from . import sites
+from .keys import key_of
 
 _NO_LIBRARIES = sys.stdlib_module_names | {
     "__main__",
@@ -78,4 +79,4 @@ class Code:
                 if is_installed and name.count(".") <= 2 and "._" not in name:
                     self._namespaces.append(facts)
         values = itertools.chain.from_iterable(map(dict.values, self._namespaces))
-        return hash((self._count, *map(id, values)))
+        return hash((self._count, *map(key_of, values)))

@@ -12,8 +12,9 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
 from ..runtime import sites
+from ..runtime.keys import key_of
 from . import identity
-from .modules import key_of, parts
+from .modules import parts
 from .sharding import ShardedParameters
 from .tensors import Index, State, parameters_of
 from .updaters import ByHand, KerasOptimizer, Updater

@@ -5,9 +5,6 @@ from collections.abc import Iterator
 from torch import Tensor
 from torch.nn import Module
 
-#: Tells live objects apart as `id` does, but raises no audit event, which would call Python.
-key_of = object.__hash__
-
 
 def children(module: Module) -> list[tuple[str, Module]]:
     return [(name, child) for name, child in module._modules.items() if child is not None]

@@ -13,9 +13,10 @@ from torch.nn import Module
 from torch.optim import Optimizer
 
 from ...trace.fingerprint import Named
+from ..runtime.keys import key_of
 from .keras import KerasVariable, keras_models
 from .leaves import as_tensor, has_data, leaves
-from .modules import all_tensors, children, key_of, own_tensors, parts
+from .modules import all_tensors, children, own_tensors, parts
 from .sharding import ShardedParameters, flat_partitions, is_zero
 
 # Each holds the user's model as its only child, and is left out of names.

@@ -165,6 +165,13 @@ def are_steps(numbers: Floats) -> Mask:
     return np.asarray((np.abs(numbers) < MAX_STEP) & (numbers == np.floor(numbers)))
 
 
+def compact(epochs: Ints | Floats) -> Ints:
+    """Most logs name no epoch, and one number repeated takes no memory."""
+    if len(epochs) and epochs.min() == epochs.max():
+        return np.broadcast_to(np.int64(epochs[0]), len(epochs))
+    return epochs.astype(np.int64, copy=False)
+
+
 class Collector:
     """Gathers values one at a time, compactly."""
 
@@ -175,14 +182,15 @@ class Collector:
         self._rows[name].extend((step, value, line, epoch))
 
     def series(self, **traits: bool) -> dict[str, Series]:
+        """Empties the collector, so that a long log is not held twice."""
         found = {}
-        for name, rows in self._rows.items():
-            steps, values, lines, epochs = np.frombuffer(rows).reshape(-1, 4).T
+        for name in [*self._rows]:
+            steps, values, lines, epochs = np.frombuffer(self._rows.pop(name)).reshape(-1, 4).T
             found[name] = Series(
                 steps=steps.astype(np.int64),
                 values=values.copy(),
                 lines=lines.astype(np.int64),
-                epochs=epochs.astype(np.int64),
+                epochs=compact(epochs),
                 **traits,
             )
         return found

@@ -73,12 +73,12 @@ def _parse(data: bytes, pattern: re.Pattern[str] | None) -> Log | None:
         return log
     data = files.as_utf8(data)
     cut = _cut_in(data)
-    log = patterns.read(data.decode(), pattern) if pattern else _parse_structured(data)
+    log = patterns.read(data, pattern) if pattern else _parse_structured(data)
     if not (log or pattern):
-        # Either may be hundreds of megabytes, so no name here keeps the bytes or the text.
-        texts = [data.decode()]
+        # It may be hundreds of megabytes, so no name here keeps it once its lines are read.
+        held = [data]
         del data
-        log = console.read(texts.pop())
+        log = console.read(held.pop())
     if log and log.has_lines and cut:
         _allow_for_cut(log, cut)
     return log
@@ -99,7 +99,7 @@ def _parse_structured(data: bytes) -> Log | None:
         return None
     printed = _printed_in(data, set(log.other_lines))
     if printed and _count_steps(printed) >= _count_steps(log):
-        whole = console.read(data.decode()) or printed
+        whole = console.read(data) or printed
         whole.notes.append(f"read as console text, though a part of it looks like {log.format}")
         return whole
     if printed:
@@ -116,8 +116,10 @@ def _parse_structured(data: bytes) -> Log | None:
 
 def _printed_in(data: bytes, numbers: set[int]) -> Log | None:
     lines = itertools.islice(io.BytesIO(data), max(numbers, default=0))
-    chosen = ((number, line.decode()) for number, line in enumerate(lines, 1) if number in numbers)
-    shown = (displayed_lines(line, number) for number, line in chosen if not is_remark(line))
+    chosen = ((number, line) for number, line in enumerate(lines, 1) if number in numbers)
+    shown = (
+        displayed_lines(line, number) for number, line in chosen if not is_remark(line.decode())
+    )
     return console.read_lines(itertools.chain.from_iterable(shown))
 
 

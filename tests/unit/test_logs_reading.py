@@ -456,3 +456,20 @@ def test_a_table_of_many_blocks_keeps_its_order_and_its_lines(tmp_path):
 def test_json_on_one_line_that_is_cut_off_is_called_so(read):
     with pytest.raises(harness.UsageError, match="Is it cut off"):
         read('{"log_history": [{"step": 1, "loss": 2.5}, {"step": 2, "lo')
+
+
+@pytest.mark.parametrize("end", ["", "\n"])
+@pytest.mark.parametrize(
+    "text",
+    ['{"step": 1, "loss": 2.3,}', '{"loss": {"1": 2.3}, "val": {"loss": 2', '[{"step": 1},]'],
+)
+def test_json_of_one_line_gets_its_syntax_error(read, text, end):
+    with pytest.raises(harness.UsageError, match=r"not valid JSON at line 1 \(\w"):
+        read(text + end)
+
+
+@pytest.mark.parametrize("format", ["console", "jsonl"])
+def test_lines_keep_their_numbers_from_block_to_block(tmp_path, monkeypatch, format):
+    monkeypatch.setattr("harness.logs.formats.text._BLOCK", 100)
+    loss_of = read_log(save(tmp_path / "log", rows(), format), "log").series["loss"]
+    assert loss_of.lines.tolist() == loss_of.steps.tolist() == [*range(1, 61)]

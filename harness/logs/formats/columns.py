@@ -42,7 +42,7 @@ def series(
         raise Unreadable(f"{problem}. A step is a whole number: add a column 'step'.")
     steps = np.where(has_step, counts, 0).astype(np.int64)
     log.other_lines += lines[~has_step].tolist()
-    epochs = np.full(len(steps), NO_EPOCH)
+    epochs = np.broadcast_to(np.int64(NO_EPOCH), len(steps))
     if epoch and epoch != counter:
         counts = cells.numbers(columns[epoch], mark)[0]
         epochs = np.where(are_steps(counts), counts, NO_EPOCH).astype(np.int64)

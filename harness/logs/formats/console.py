@@ -18,19 +18,19 @@ from .text import TORN, displayed_lines
 
 _COUNTED_BY_BAR = "steps are those that the progress bar counted, and it shows only some"
 _KERAS_BAR = re.compile(r" *+(\d++)/(\d++) (?:\[[=>.]++\]|━++|(?=- \d++m?s ))")
-_QUOTED_CODE = re.compile(r'(?m)^(.{0,80}?)  File ".*", line \d.*(?:\n\1    .*)*')
-_WITH_DECIMAL = re.compile(r"(?m)^.*?\d\.\d")
+_QUOTED_CODE = re.compile(rb'(?m)^(.{0,80}?)  File ".*", line \d.*(?:\n\1    .*)*')
+_WITH_DECIMAL = re.compile(rb"(?m)^.*?\d\.\d")
 # A log with more lines of numbers than this has more to tell than one of them.
 _SHORT = 20
 
 
-def read(text: str) -> Log | None:
-    if '  File "' in text:
+def read(data: bytes) -> Log | None:
+    if b'  File "' in data:
         # The code that a crash quotes, as in "loss = 0.5 * error", is no value.
-        text = _QUOTED_CODE.sub(lambda found: "\n" * found[0].count("\n"), text)
-    is_long = any(itertools.islice(_WITH_DECIMAL.finditer(text), _SHORT, None))
-    lines = displayed_lines(text)
-    del text  # It may be hundreds of megabytes.
+        data = _QUOTED_CODE.sub(lambda found: b"\n" * found[0].count(b"\n"), data)
+    is_long = any(itertools.islice(_WITH_DECIMAL.finditer(data), _SHORT, None))
+    lines = displayed_lines(data)
+    del data  # It may be hundreds of megabytes.
     if log := read_lines(lines):
         log.is_long = is_long
     return log

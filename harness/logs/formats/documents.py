@@ -34,7 +34,7 @@ def records(text: str) -> list[Any]:
             return []
         documents.append(document)
     around += _prose(text[end:])
-    if len(around) > _MOST_TITLE_LINES or console.read("\n".join(around)):
+    if len(around) > _MOST_TITLE_LINES or console.read("\n".join(around).encode()):
         if any(isinstance(each, dict) and "log_history" in each for each in documents):
             raise Unreadable(f"has {around[0]!r:.40} outside its JSON. Delete that text.")
         return []

@@ -4,15 +4,15 @@ That is a printed step, else an epoch, else a progress bar. Without any, or wher
 fraction of an epoch, their own order is all there is, and `places.py` aligns two logs by that.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from .. import names
-from ..log import NO_EPOCH, Floats, Ints, Log, Mask, Places, Series, are_steps, merged
-from .rows import BarCounts, Indexes, Rows, Shape
+from ..log import NO_EPOCH, Floats, Ints, Log, Mask, Places, Series, are_steps, compact, merged
+from .rows import BarCounts, Indexes, Rows
 
 # Fewer lines of one shape make no series.
 _TELLING_LINES = 3
@@ -23,7 +23,7 @@ _MOST_RESULTS = 40
 @dataclass
 class Placed:
     #: Of the rows with results.
-    lines: Ints
+    lines: Indexes
     by_printed_steps: bool = False
     by_step: dict[str, Series] = field(default_factory=dict)
     by_epoch: dict[str, Series] = field(default_factory=dict)
@@ -86,12 +86,13 @@ def _rises(counts: Floats) -> bool:
 
 def _by_order(rows: Rows, main: Mask, counts: BarCounts, total: int, log: Log) -> Floats:
     """Each row goes with the latest of the main ones, which are numbered from 0."""
-    _, cell = rows.cells()
-    is_measure = np.array([names.is_measure(n) for each in rows.shapes for n in each.names])
-    bits = rows.values.view(np.int64) * is_measure[cell]
+    marks = np.zeros(len(main), np.int64)
+    for shape, at in rows.by_shape(main):
+        for place in np.flatnonzero([*map(names.is_measure, shape.names)]):
+            marks[at] += rows.values.view(np.int64)[rows.starts[at] + place]
     log.places = Places(
         np.nan_to_num(rows.own_epoch[main]),
-        np.add.reduceat(bits, rows.starts)[main],
+        marks[main],
         np.nan_to_num(counts.at(rows, total)[main]).astype(np.int64),
         total if counts.has_ended(total) else 0,
     )
@@ -120,32 +121,21 @@ def _collect(rows: Rows, steps: Floats, counter: str | None, found: Placed, log:
     has_step, in_epoch = ~np.isnan(steps), rows.epoch != NO_EPOCH
     by_epoch = ~has_step & in_epoch & are_steps(rows.epoch) & (not by_order)
     counts = np.where(has_step, steps, np.where(by_epoch, rows.epoch, 0)).astype(np.int64)
-    epochs = np.where(has_step & (not by_order), rows.epoch, NO_EPOCH).astype(np.int64)
-    row, cell = rows.cells()
+    epochs = compact(np.where(has_step & (not by_order), rows.epoch, NO_EPOCH))
+    latest: list[Ints] = []
+
+    def at_rows(at: Ints, values: Floats, **traits: bool) -> Series:
+        # The names of one shape of line share their steps, which saves memory.
+        if not (latest and np.array_equal(at, latest[0])):
+            latest[:] = at, counts[at], rows.lines[at].astype(np.int64), compact(epochs[at])
+        return Series(steps=latest[1], values=values, lines=latest[2], epochs=latest[3], **traits)
 
     def series(chosen: Mask, *, is_named: bool, **traits: bool) -> dict[str, Series]:
-        """The values of these rows, by name."""
-        named = [name for shape in rows.shapes for name in _names(shape, is_named)]
-        table: dict[str, Series] = {}
-        last = row[:0]
-        for name, at in _grouped(named, cell, chosen[row]):
-            # The names of one shape of line share their steps, which saves memory.
-            if not np.array_equal(row[at], last):
-                last = row[at]
-                steps, lines, own = counts[last], rows.lines[last], epochs[last]
-            values = rows.values[at]
-            table[name] = Series(steps=steps, values=values, lines=lines, epochs=own, **traits)
-        table.pop(counter or "", None)
-        return table
+        columns = _columns(rows, chosen, is_named)
+        return {name: at_rows(at, own, **traits) for name, at, own in columns if name != counter}
 
     if by_order and len(at := np.flatnonzero(has_step & is_certain & ~np.isnan(rows.own_epoch))):
-        found.by_step["epoch"] = Series(
-            steps=counts[at],
-            values=rows.own_epoch[at],
-            lines=rows.lines[at],
-            epochs=epochs[at],
-            is_placed=True,
-        )
+        found.by_step["epoch"] = at_rows(at, rows.own_epoch[at], is_placed=True)
     for chosen, is_named in ((is_certain, True), (~is_certain, False)):
         traits = {"is_named": is_named, "is_optional": not is_named, "is_placed": by_order}
         found.by_step = merged(found.by_step, series(chosen & has_step, **traits))
@@ -168,16 +158,14 @@ def _opening(rows: Rows, is_early: Mask, is_later: Mask) -> tuple[Mask, Mask]:
     return is_early & is_result, is_early & ~is_result & recurs
 
 
-def _names(shape: Shape, is_named: bool) -> list[str]:
-    """Many lines have a number after "to", so the line's words tell them apart."""
-    return [n if is_named or shape.title == n else f"{n} in '{shape.title}'" for n in shape.names]
-
-
-def _grouped(named: list[str], cell: Indexes, chosen: Mask) -> Iterator[tuple[str, Indexes]]:
-    """Each name in `named` that a chosen value has, with the indexes of those values."""
-    codes = {name: code for code, name in enumerate(dict.fromkeys(named))}
-    at = np.flatnonzero(chosen).astype(np.int32)
-    own = np.array([codes[name] for name in named], np.int32)[cell[at]]
-    ends = np.cumsum(np.bincount(own, minlength=len(codes)))
-    groups = np.split(at[np.argsort(own, kind="stable")], ends)
-    return ((name, each) for name, each in zip(codes, groups, strict=False) if len(each))
+def _columns(rows: Rows, chosen: Mask, is_named: bool) -> Iterator[tuple[str, Ints, Floats]]:
+    """Each name in the chosen rows, with the rows that have it and its values."""
+    pieces = defaultdict(list)
+    for shape, at in rows.by_shape(chosen):
+        for place, name in enumerate(shape.names):
+            # Many lines have a number after "to", so the line's words tell them apart.
+            title = "" if is_named or shape.title == name else f" in '{shape.title}'"
+            pieces[name + title].append((at, place))
+    for name, each in pieces.items():
+        cells = np.sort(np.concatenate([rows.starts[at] + place for at, place in each]))
+        yield name, np.sort(np.concatenate([at for at, _ in each])), rows.values[cells]

@@ -20,31 +20,31 @@ def compiled(pattern: str) -> re.Pattern[str]:
     return expression
 
 
-def read(text: str, pattern: re.Pattern[str]) -> Log:
+def read(data: bytes, pattern: re.Pattern[str]) -> Log:
     if set(pattern.groupindex) <= {"step", "epoch"}:
-        log = _steps_only(text, pattern)
+        log = _steps_only(data, pattern)
     else:
-        log = Log(format="--pattern", series=_groups(text, pattern).series())
+        log = Log(format="--pattern", series=_groups(data, pattern).series())
     if not log or not log.series:
         raise Unreadable("has no line in which --pattern finds a step and a value. Check it.")
     return log
 
 
-def _steps_only(text: str, pattern: re.Pattern[str]) -> Log | None:
+def _steps_only(data: bytes, pattern: re.Pattern[str]) -> Log | None:
     """The pattern finds the step, and the rest of the line is read as console text."""
 
     def reworded(match: re.Match[str]) -> str:
         counters = "".join(f"{name} {n}, " for name, n in match.groupdict().items() if n)
         return f"{counters}{match.string[: match.start()]}, {match.string[match.end() :]}"
 
-    matches = ((number, pattern.search(line)) for number, line in displayed_lines(text))
+    matches = ((number, pattern.search(line)) for number, line in displayed_lines(data))
     return console.read_lines((number, reworded(match)) for number, match in matches if match)
 
 
-def _groups(text: str, pattern: re.Pattern[str]) -> Collector:
+def _groups(data: bytes, pattern: re.Pattern[str]) -> Collector:
     collector = Collector()
-    last = text.count("\n") + 1
-    for number, line in displayed_lines(text):
+    last = data.count(b"\n") + 1
+    for number, line in displayed_lines(data):
         step, epoch = None, float(NO_EPOCH)
         for match in pattern.finditer(line):
             groups = {name: found for name, found in match.groupdict().items() if found}

@@ -32,31 +32,30 @@ def read(data: bytes) -> Log | None:
     opening = data[:65536].decode(errors=UNDECODABLE)
     head = [line for line in opening.split("\n")[:100] if line.strip()]
     try:
-        if documents.OPENING.search(opening) and (listed := documents.records(_as_json(data))):
+        if documents.OPENING.search(opening) and (
+            listed := documents.records(_as_json(data.decode()))
+        ):
             log = Log(format="JSON", series={}, has_lines=False)
             return _collect(enumerate(listed, 1), log)
         if 2 * sum(bool(_OPENS_RECORD.match(line)) for line in head) >= len(head) > 0:
             log = Log(format="JSON Lines", series={})
-            found = _collect(_lines(_as_json(data), log), log)
-            if found is None and log.cut and len(head) == 1:
-                raise Unreadable("is not valid JSON at line 1. Is it cut off?")
-            return found
+            return _collect(_lines(data, log), log)
     except RecursionError:
         raise Unreadable("is JSON that is nested too deeply for a log.") from None
     return None
 
 
-def _as_json(data: bytes) -> str:
+def _as_json(text: str) -> str:
     """JSON has no escape \\x, so the backslash of an undecodable byte needs one of its own."""
-    text = data.decode()
     if "\\x" not in text:
         return text
     return "\\\\".join(part.replace("\\x", "\\\\x") for part in text.split("\\\\"))
 
 
-def _lines(text: str, log: Log) -> Iterator[tuple[int, Any]]:
-    last = text.count("\n", 0, len(text.rstrip())) + 1
-    for number, line in numbered_lines(text):
+def _lines(data: bytes, log: Log) -> Iterator[tuple[int, Any]]:
+    last = data.rstrip().count(b"\n") + 1
+    is_alone = last == data.count(b"\n", 0, data.find(b"{")) + 1
+    for number, line in numbered_lines(data, _as_json):
         # Python prints the keys of a dictionary in single quotes.
         if not line.lstrip().startswith("{") or line.lstrip().startswith("{'"):
             log.other_lines += [number] if line else []
@@ -64,9 +63,12 @@ def _lines(text: str, log: Log) -> Iterator[tuple[int, Any]]:
         try:
             yield number, documents.DECODER.decode(line)
         except json.JSONDecodeError as error:
+            if is_alone:
+                problem = f"is not valid JSON at line {number} ({error.msg}). Is it cut off?"
+                raise Unreadable(problem) from None
             if line.count(line.lstrip().partition(":")[0]) > 1:
                 log.notes.append(TORN.format(number))
-            elif number == last and not (line.rstrip().endswith("}") and text.endswith("\n")):
+            elif number == last and not (line.rstrip().endswith("}") and data.endswith(b"\n")):
                 log.cut = Cut(number, "")
             else:
                 problem = f"is not valid JSON at line {number} ({error.msg}). Mend or delete it."

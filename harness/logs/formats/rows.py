@@ -5,7 +5,7 @@ A long log has few shapes of line, so what a shape means is worked out once.
 
 import math
 from array import array
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -40,10 +40,10 @@ class Rows:
 
     shapes: list[Shape]
     #: For each row, an index into `shapes`.
-    shape: Ints
-    lines: Ints
+    shape: Indexes
+    lines: Indexes
     #: How many bars had been drawn before it.
-    drawn: Ints
+    drawn: Indexes
     #: The counts in the line itself, and the latest that any line has printed.
     own_step: Floats
     own_epoch: Floats
@@ -51,7 +51,7 @@ class Rows:
     epoch: Floats
     #: The values of all rows, and where each row's begin.
     values: Floats
-    starts: Ints
+    starts: Indexes
 
     def where(self, holds: Callable[[Shape], object]) -> Mask:
         return np.array([bool(holds(each)) for each in self.shapes], bool)[self.shape]
@@ -61,18 +61,18 @@ class Rows:
         counts = np.bincount(self.shape[chosen], minlength=len(self.shapes))
         return {shape: int(n) for shape, n in zip(self.shapes, counts, strict=True) if n}
 
-    def cells(self) -> tuple[Indexes, Indexes]:
-        """For each value its row, and its index among the names of all shapes."""
-        lengths = np.array([len(each.names) for each in self.shapes], np.int64)
-        row = np.repeat(np.arange(len(self.shape), dtype=np.int32), lengths[self.shape])
-        shift = (np.cumsum(lengths) - lengths)[self.shape] - self.starts
-        return row, np.arange(len(row), dtype=np.int32) + shift.astype(np.int32)[row]
+    def by_shape(self, chosen: Mask) -> Iterator[tuple[Shape, Ints]]:
+        """Each shape of the chosen rows, with the indexes of those that have it."""
+        at = np.flatnonzero(chosen)
+        at = at[np.argsort(self.shape[at], kind="stable")]
+        counts = self.shapes_of(chosen)
+        return zip(counts, np.split(at, np.cumsum([*counts.values()], dtype=int)), strict=False)
 
 
 class RowCollector:
     def __init__(self) -> None:
         self._shapes: dict[tuple[tuple[str, ...], str, bool, bool, bool], int] = {}
-        self._whole, self._counts, self._values = array("q"), array("d"), array("d")
+        self._whole, self._counts, self._values = array("i"), array("d"), array("d")
 
     def add(self, phrase: Phrase, line: int, drawn: int, step: float | None, epoch: float) -> None:
         named, values = zip(*phrase.values, strict=True)
@@ -84,7 +84,7 @@ class RowCollector:
         self._values.extend(values)
 
     def rows(self) -> Rows:
-        shape, lines, drawn, starts = np.frombuffer(self._whole, np.int64).reshape(-1, 4).T
+        shape, lines, drawn, starts = np.frombuffer(self._whole, np.int32).reshape(-1, 4).T
         own_step, own_epoch, step, epoch = np.frombuffer(self._counts).reshape(-1, 4).T
         shapes, values = [Shape(*each) for each in self._shapes], np.frombuffer(self._values)
         return Rows(shapes, shape, lines, drawn, own_step, own_epoch, step, epoch, values, starts)
@@ -109,7 +109,7 @@ class BarCounts:
         _, totals, done = self._columns()
         return np.asarray(done[totals == total])
 
-    def total_of(self, at: Ints) -> int:
+    def total_of(self, at: Ints | Indexes) -> int:
         """That of the training's bar: the longest that is often the latest one at these lines."""
         lines, totals, _ = self._columns()
         near = totals[np.searchsorted(lines[:-1], at, "right") - 1]

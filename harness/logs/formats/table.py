@@ -174,7 +174,7 @@ def _evened_out(section: _Section, delimiter: str, log: Log) -> str:
     writer = csv.writer(even, delimiter=delimiter, lineterminator="\n")
     rows = (
         [] if line.startswith("#") else headers.split(line, delimiter)
-        for _, line in numbered_lines(bytes(section.body).decode().removesuffix("\n"))
+        for _, line in numbered_lines(bytes(section.body).removesuffix(b"\n"))
     )
     before: list[str] = []
     for line, (row, after) in enumerate(

@@ -59,6 +59,7 @@ def test_the_name_and_the_memory_are_not_the_current_gpus(monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     monkeypatch.setattr(torch.cuda, "max_memory_allocated", lambda device=0: [0, 5000][device])
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda device: ["T4", "H100"][device.index])
+    monkeypatch.setattr(torch.backends.cudnn, "version", lambda: 9)
     weight = SimpleNamespace(is_cuda=True, device=torch.device("cuda:1"))
     assert identity.environment([weight])["cuda"]["device"] == "H100"
     assert memory.peaks()[1] == 5000

@@ -176,7 +176,7 @@ def _kill_worker(training: Training, step: int) -> Restart:
     return Restart(
         first=reference,
         second=run,
-        context=f"worker killed at {step}, restarted from step {save['holds_step']}",
+        context=f"worker killed at {step}, after the save of step {save['holds_step']}",
         checkpoint=Checkpoint(Path(save["path"] or "a checkpoint"), save["holds_step"], (save,)),
         name=Path(save["file"]),
         crash_step=step,

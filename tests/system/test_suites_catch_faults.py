@@ -46,6 +46,12 @@ def test_linear(plant):
         ("LEARNING_RATE = 0.01", "LEARNING_RATE = 0.01001"),
         ("INTERCEPT = 5.0", "INTERCEPT = 5.2"),
         ('    line.load_state_dict(state["model"])\n', ""),
+        # Then the kill comes before Ray has collected the checkpoint, unless it waits for that.
+        (
+            "        result = EmbeddedTrainer(",
+            '        __import__("os").environ["RAY_TRAIN_HEALTH_CHECK_INTERVAL_S"] = "1"\n'
+            "        result = EmbeddedTrainer(",
+        ),
     )
     fails(r"(weight|bias) at step \d", linear.test_weights_follow_numpy, faulty)
     fails("FAIL  metric: bias is 5.1", linear.test_approaches_the_true_line, faulty, "bias", 5)

@@ -1,5 +1,6 @@
 """Hooks on Ray Train and Ray Tune, and on a driver whose workers the probe cannot reach."""
 
+import contextlib
 import os
 import sys
 from collections.abc import Callable
@@ -9,24 +10,36 @@ from typing import Any
 from ...protocol import cluster
 from ...protocol.messages import RayStarted
 from ...trace.evidence import Evidence
-from ..runtime import current
+from ..runtime import current, interrupts
 from ..runtime.patching import Original, around
 from ..runtime.registry import Patch, reading
 from .frameworks import report
 
 #: In a trial, the `report` of Ray Train V1 calls that of Tune.
 _is_reporting = ContextVar("is_reporting", default=False)
+_TRAIN = "ray.train.v2.api.train_fn_utils"
+_PATIENCE_SECONDS = 60
 
 
 def _report(original: Original, metrics: Any, *args: Any, **kwargs: Any) -> Any:
     # First, because Tune stops a trial by never returning from this call.
     if not _is_reporting.get():
         report(metrics)
+        interrupts.before_interrupt(_await_controller)
     token = _is_reporting.set(True)
     try:
         return original(metrics, *args, **kwargs)
     finally:
         _is_reporting.reset(token)
+
+
+def _await_controller() -> None:
+    """Ray Train polls for reports, and restarts from the last checkpoint that it has collected."""
+    # Neither Tune nor an older Ray Train has a way to ask.
+    with contextlib.suppress(KeyError, AttributeError, TypeError, RuntimeError):
+        train = sys.modules[_TRAIN]
+        committed = train.CheckpointConsistencyMode.COMMITTED
+        train.get_all_reported_checkpoints(committed, timeout_s=_PATIENCE_SECONDS)
 
 
 def _start_raylet(original: Original, node: Any, *args: Any, **kwargs: Any) -> Any:
@@ -57,7 +70,7 @@ def _without_torch(action: Callable[[], None]) -> None:
 
 
 _REPORTS = (
-    "ray.train.v2.api.train_fn_utils:report",
+    f"{_TRAIN}:report",
     "ray.train._internal.session:report",
     "ray.tune.trainable.trainable_fn_utils:report",
 )

@@ -104,6 +104,7 @@ def step_returns() -> None:
     if plan.looks:
         safely(_process.look, training)
     if safely(interrupts.is_due, training.number, training.rank, training.ranks):
+        safely(interrupts.await_frameworks)
         safely(lambda: training.event(INTERRUPT, {"how": plan.interrupt}))
         # Not `safely`, since a planned exception must reach the script.
         interrupts.interrupt(training.number, training.ranks)

@@ -3,9 +3,13 @@
 import os
 import signal
 import time
+from collections.abc import Callable
 
 from ...protocol.messages import Point
 from . import current
+
+#: Each returns when its framework has taken note of the checkpoints that were handed to it.
+_waits: set[Callable[[], None]] = set()
 
 
 class InjectedCrash(RuntimeError):
@@ -18,6 +22,16 @@ def is_due(step: int, rank: int, ranks: int) -> bool:
         return False
     # Once only: a framework's own restart passes the same step again.
     return current.folder.claim(f"interrupt {rank}")
+
+
+def before_interrupt(wait: Callable[[], None]) -> None:
+    _waits.add(wait)
+
+
+def await_frameworks() -> None:
+    """Small steps outrun a framework's bookkeeping, and no script could mend that."""
+    for wait in _waits:
+        wait()
 
 
 def interrupt(step: int, ranks: int) -> None:

@@ -21,6 +21,7 @@ from ..training import Training
 from ..verdict import Verdict, announce, muted
 from .effects import add_effects
 from .placeholders import with_mistyped
+from .retries import of_two_tries
 
 P = ParamSpec("P")
 
@@ -47,7 +48,13 @@ def check(
             verdict, runs = _outcome(name, attempt)
             if _may_be_due_to_preloading(verdict, runs):
                 with forkserver.only_torch():
-                    verdict, runs = _outcome(name, attempt)
+                    second, runs = _outcome(name, attempt)
+                verdict = of_two_tries(
+                    verdict,
+                    second,
+                    disturbance="its libraries preloaded",
+                    remedy="check it several times with --cold, and keep that if it always passes",
+                )
             if verdict.parts:
                 runs = []  # Each part has told of its own.
             verdict = replace(verdict, folders=_folders(runs) or verdict.folders)

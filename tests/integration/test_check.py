@@ -14,8 +14,9 @@ from tests.scripts import SHARDED, TOKEN, line_of, loop_source
 
 pytestmark = pytest.mark.usefixtures("one_hash_seed")
 
+# A script that writes before it imports torch would start cold.
 ARGPARSE = """
-import argparse, sys
+import argparse, sys, torch
 parser = argparse.ArgumentParser()
 parser.add_argument("--save-every", type=int, default=1)
 {}
@@ -356,3 +357,10 @@ def test_the_python_api(write):
     assert [each.id for each in harness.check_training(training).causes] == ["optimizer-state"]
     with pytest.raises(harness.UsageError, match="budget must be"):
         harness.check_training(training, budget=0)
+
+
+def test_a_rerun_that_differs_only_while_audited_does_not_pass_at_a_second_try(check):
+    top = "from _training_harness.probe.runtime import current"
+    status, answer, _ = check(top=top, setup="model[0].bias.data += bool(current.plan.inspects)")
+    assert (status, verdicts(answer)["rerun"]) == (2, "inconclusive")
+    assert "it failed with one run audited" in answer["details"]["checks"]["rerun"]["summary"]

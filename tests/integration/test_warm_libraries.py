@@ -3,6 +3,7 @@
 import os
 import sys
 import textwrap
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -133,7 +134,9 @@ def test_what_a_library_writes_as_it_loads_stays_in_the_runs_private_view(twice)
     assert not Path("written").exists()
 
 
-def test_a_library_that_looks_for_a_gpu_as_it_loads_leaves_cuda_fit_for_a_fork(twice):
+def test_a_library_that_looks_for_a_gpu_as_it_loads_leaves_cuda_fit_for_a_fork(twice, monkeypatch):
+    # Lightning sets it, if another test has imported that here.
+    monkeypatch.delenv("PYTORCH_NVML_BASED_CUDA_CHECK", raising=False)
     shown = "torch.cuda.ASKS, os.getenv('PYTORCH_NVML_BASED_CUDA_CHECK')"
     assert twice("import asking_cuda", "asking_cuda", shown) == ["False None None", "True 1 None"]
 
@@ -179,14 +182,33 @@ def test_a_library_that_takes_a_seed_from_the_clock_does_not_repeat(loop, monkey
     assert first["torch"] != second["torch"]
 
 
-def test_a_failure_that_nothing_explains_is_judged_again_with_only_torch_loaded(loop):
+def test_a_failure_that_preloading_makes_is_no_fail_and_its_remedy_passes(loop):
     setup = """
         import importlib
         lazy.GAIN = 2
         model[0].bias.data *= importlib.import_module("lazy.scaled").GAINS[0]
     """
-    verdict = harness.check_rerun(loop(top="import torch, lazy", setup=setup), max_runs=0).require()
+    training = loop(top="import torch, lazy", setup=setup)
+    verdict = harness.check_rerun(training, max_runs=0)
+    assert verdict.verdict == "inconclusive"
+    assert "--cold" in verdict.summary
     assert not any(run.was_preloaded for run in verdict.runs)
+    harness.check_rerun(replace(training, cold=True), max_runs=0).require()
+
+
+@pytest.mark.parametrize(
+    ("fault", "result"), [("model[0].bias.data += 1", "inconclusive"), ("sys.exit(3)", "pass")]
+)
+def test_what_happens_in_one_run_only_is_not_lost_by_a_second_try(loop, tmp_path, fault, result):
+    (tmp_path / "starts").mkdir()
+    setup = f"""
+        open(f"{tmp_path}/starts/{{os.getpid()}}", "w").close()
+        if len(os.listdir("{tmp_path}/starts")) == 2: {fault}
+    """
+    training = loop(top="import os, sys, torch, plain", setup=setup)
+    verdict = harness.check_rerun(training, max_runs=0, jobs=1)
+    assert verdict.verdict == result
+    assert "with its libraries preloaded" in str(verdict)
 
 
 def test_a_restart_does_not_find_loaded_what_only_a_first_start_imports(loop):

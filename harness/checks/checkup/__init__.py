@@ -22,6 +22,7 @@ from ...verdict import Verdict
 from ..audit import broke_on_inspection, check_audit
 from ..common import check, parse_allow
 from ..rerun import check_rerun
+from ..retries import of_two_tries
 from .combined import combined
 from .resuming import NotApplicable, Resuming
 
@@ -119,8 +120,12 @@ class Checkup:
         training, options = self.training, {**self._options, "allow": self._allow["rerun"]}
         with self._expecting("rerun"):
             verdict = check_rerun(training, **{**options, "max_runs": 0})
+            if verdict.passed:
+                return verdict
             # The inspectors were at work in the first run. Only plain ones may blame the script.
-            return verdict if verdict.passed else check_rerun(replace(training), **options)
+            plain = check_rerun(replace(training), **options)
+        remedy = "run `harness rerun` several times"
+        return of_two_tries(verdict, plain, disturbance="one run audited", remedy=remedy)
 
     def resume(self) -> Verdict:
         """Raises NotApplicable."""

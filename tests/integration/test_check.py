@@ -359,8 +359,13 @@ def test_the_python_api(write):
         harness.check_training(training, budget=0)
 
 
-def test_a_rerun_that_differs_only_while_audited_does_not_pass_at_a_second_try(check):
-    top = "from _training_harness.probe.runtime import current"
-    status, answer, _ = check(top=top, setup="model[0].bias.data += bool(current.plan.inspects)")
+@pytest.mark.parametrize("odd", [1, 2])
+def test_a_fault_in_one_run_only_does_not_pass_at_a_second_try(check, tmp_path, odd):
+    (tmp_path / "starts").mkdir()
+    setup = f"""
+        open(f"{tmp_path}/starts/{{os.getpid()}}", "w").close()
+        model[0].bias.data += len(os.listdir("{tmp_path}/starts")) == {odd}
+    """
+    status, answer, output = check(top=RESUME, setup=setup)
     assert (status, verdicts(answer)["rerun"]) == (2, "inconclusive")
-    assert "it failed with one run audited" in answer["details"]["checks"]["rerun"]["summary"]
+    assert "it failed with one run audited" in output

@@ -10,6 +10,8 @@ from typing import Any
 from ...arguments import BUDGET, MAX_RUNS, is_number
 from ...audit import RULES
 from ...causes import allowable
+from ...compare.options import CompareOptions
+from ...compare.traces import compare
 from ...errors import NoVerdict, UsageError
 from ...experiments.schedule import checkpoint_steps
 from ...launch import progress
@@ -17,7 +19,7 @@ from ...launch.run import Run
 from ...launch.view import isolation_problem
 from ...protocol.plan import Plan
 from ...trace.inspections import INSPECTED
-from ...training import Training, adopt_run, command_of, new_run, require_evidence
+from ...training import Training, adopt_run, command_of, inspected_run, new_run, require_evidence
 from ...verdict import Verdict
 from ..audit import broke_on_inspection, check_audit
 from ..common import check, parse_allow
@@ -124,6 +126,8 @@ class Checkup:
                 return verdict
             # The inspectors were at work in the first run. Only plain ones may blame the script.
             plain = check_rerun(replace(training), **options)
+        if plain.passed and verdict.first_step and _is_mark_of_audit(training, verdict, plain):
+            return plain
         remedy = "run `harness rerun` several times"
         return of_two_tries(verdict, plain, disturbance="one run audited", remedy=remedy)
 
@@ -178,3 +182,13 @@ class Checkup:
             began = min((each.time for each in trace.events(INSPECTED)), default=0)
             seconds = min(seconds, trace.manifest.started + seconds - began + 0.5)
         return progress.Estimate(name, _RUNS_AFTER[name] * seconds)
+
+
+def _is_mark_of_audit(training: Training, audited: Verdict, plain: Verdict) -> bool:
+    """Whether all three plain runs agree, and a second audited run repeats the first."""
+
+    def agree(a: Run, b: Run) -> bool:
+        return not compare(a.trace.groups, b.trace.groups, CompareOptions()).difference
+
+    first, second = audited.runs
+    return agree(second, plain.runs[0]) and agree(first, inspected_run(replace(training)))

@@ -9,12 +9,12 @@ from .formats import format_of
 
 #: One of several, unlike the optimizer's file or a shard of a checkpoint that is a folder.
 _ONE_OF_MANY = re.compile(r"(?!.*(-of-|rank)).*(\d|best|last|final).*")
-_VERSION = re.compile(r"version_\d+")
+#: Lightning gives each start of a run a new folder.
+VERSION_FOLDER = re.compile(r"version_\d+")
 
 
 def name_in_run(path: Path) -> str:
-    """Lightning gives each start of a run a new folder."""
-    return "version" if _VERSION.fullmatch(path.name) else path.name
+    return "version" if VERSION_FOLDER.fullmatch(path.name) else path.name
 
 
 def checkpoints_in(folder: Path) -> Iterator[Path]:

@@ -4,6 +4,7 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
+from ..checkpoints.runs import VERSION_FOLDER
 from ..wording import counted
 from .log import Log, Unreadable, joined, purged
 
@@ -67,7 +68,7 @@ def as_one_log(folder: Path, parts: dict[Path, Log]) -> Log:
         path: "".join(
             f"{name}/"
             for name in path.parent.relative_to(folder).parts
-            if not re.fullmatch(r"version_\d+", name)
+            if not VERSION_FOLDER.fullmatch(name)
         )
         for path in parts
     }

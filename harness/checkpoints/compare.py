@@ -13,7 +13,7 @@ from .arrays import Array
 from .entries import EMPTY, META, Entries
 from .incidental import is_of_the_run
 from .read import read
-from .values import Gap, gap, shown
+from .values import Gap, gap, holds_only_nan, shown
 
 
 @dataclass
@@ -21,6 +21,8 @@ class Findings:
     #: Every entry that was compared, and how it differs if it does.
     compared: dict[str, Gap | None] = field(default_factory=dict)
     tensors: int = 0
+    #: The tensors that agree by holding nothing but NaN.
+    void: list[str] = field(default_factory=list)
     only_in_a: list[str] = field(default_factory=list)
     only_in_b: list[str] = field(default_factory=list)
     #: Folders and times that differ.
@@ -64,6 +66,10 @@ def compare(
 def _has_values(entry: object) -> bool:
     """A sharded model that was saved without gathering it has only empty tensors."""
     return isinstance(entry, Array) and entry.size > 0
+
+
+def _has_floats(entry: object) -> bool:
+    return isinstance(entry, Array) and entry.size > 0 and "float" in entry.dtype
 
 
 def _compare(
@@ -117,4 +123,12 @@ def _compare(
             f"{shown(blank[0])} was saved from the meta device, so neither checkpoint has its "
             "values. Save the real tensors, or leave it out with --ignore"
         )
+    if not found.differs:
+        floats = [name for name in found.compared if _has_floats(a[name])]
+        found.void = [name for name in floats if holds_only_nan(a[name])]
+        if 2 * sum(a[name].size for name in found.void) > sum(a[name].size for name in floats):
+            raise NoVerdict(
+                f"most values are NaN in both checkpoints, as all of {shown(found.void[0])}. No "
+                "entry differs, but that is no evidence that the trainings agree"
+            )
     return found

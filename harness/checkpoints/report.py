@@ -77,6 +77,8 @@ def _notes(found: Findings) -> Iterator[str]:
     if found.set_aside:
         names = _listed(found.set_aside)
         yield f"these folders, times and settings of a resume differ, and were set aside: {names}"
+    if found.void:
+        yield f"only NaN on both sides, which is no evidence: {_listed(found.void)}"
     if found.left_out:
         yield f"{_entries(found.left_out)} left out by --only or --ignore"
     if found.unread:

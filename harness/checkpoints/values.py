@@ -1,5 +1,6 @@
 """Whether two entries differ, and by how much."""
 
+import itertools
 import math
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -37,6 +38,12 @@ def gap(a: Any, b: Any, tolerance: Tolerance) -> Gap | None:
         apart = float(abs(a - b))
         return Gap(kind="value", detail=detail, distance=apart / max(abs(a), abs(b)), largest=apart)
     return Gap(kind="value" if type(a) is type(b) else "type", detail=detail)
+
+
+def holds_only_nan(array: Array) -> bool:
+    """A sound tensor is told by its first element, so the rest is not read."""
+    boxes = itertools.chain([tuple(range(1) for _ in array.shape)], array.boxes())
+    return all(np.isnan(array.numbers(array.read(box))).all() for box in boxes)
 
 
 def shown(value: Any) -> str:

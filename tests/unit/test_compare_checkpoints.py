@@ -447,3 +447,15 @@ def test_the_limit_on_entries(compare, monkeypatch):
     compare(dict.fromkeys("abc", 1), dict.fromkeys("abc", 1), only="*").require()
     with pytest.raises(harness.UsageError, match="more than 3 entries"):
         compare(dict.fromkeys("abcd", 1), dict.fromkeys("abc", 1))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_weights_of_nan_are_no_evidence(compare, dtype):
+    def state(sound):
+        partly = torch.tensor([torch.nan, 1.0])
+        return {"w": torch.full((3, 3), torch.nan, dtype=dtype), "v": partly.repeat(sound)}
+
+    assert "only NaN on both sides, which is no evidence: w" in compare(state(9), state(9)).notes
+    verdict = compare(state(1), state(1))
+    assert verdict.verdict == "inconclusive"
+    assert "most values are NaN" in verdict.summary

@@ -15,7 +15,7 @@ from .sides import Sides
 
 
 class NothingInCommon(NoVerdict):
-    pass
+    """No values that could show an agreement."""
 
 
 def compare(
@@ -23,6 +23,7 @@ def compare(
 ) -> Comparison:
     logs = sides.logs
     align.unify_names(logs[0], logs[-1])
+    drawings.drop_copies(logs)
     axis = align.number_through(logs)
     align.add_openings(logs)
     align.split_habitual_doubles(sides)
@@ -52,7 +53,9 @@ def compare(
         _refuse_lost_measures(comparison)
         _refuse_unpaired_results(comparison)
         _refuse_a_stray_number(comparison)
-        return (None if only else _differing_outside(sides, tolerance, ignore)) or comparison
+        if not only and (outside := _differing_outside(sides, tolerance, ignore)):
+            return outside
+        _refuse_broken_trainings(comparison)
     return comparison
 
 
@@ -115,6 +118,28 @@ def _refuse_unpaired_results(comparison: Comparison) -> None:
                 f"the logs have other values of {names.listed([name])}, at no step in common. "
                 "Print the step in those lines, or leave the series out with --ignore"
             )
+
+
+def _refuse_broken_trainings(comparison: Comparison) -> None:
+    """Once the loss is NaN for good, an accuracy at chance or a count of tokens shows nothing."""
+    telling = [pair for pair in comparison.stepped if names.is_evidence(pair.name)]
+    losses = [pair for pair in telling if names.is_training_loss(pair.name)]
+    witnesses = losses or [pair for pair in telling if names.is_measure(pair.name)] or telling
+    broken = []
+    for pair in witnesses:
+        # It is the steps after a restart that show whether it was exact.
+        start = np.searchsorted(pair.steps, max(comparison.resumed_at, default=pair.steps[0]))
+        if start < len(pair.steps) and pair.is_void[(start + len(pair.steps)) // 2 :].all():
+            broken.append(pair)
+        elif len(np.unique(pair.first.values[start:])) > 1:
+            return
+    for pair in broken:
+        onset = np.flatnonzero(~pair.is_void).max(initial=-1) + 1
+        raise NothingInCommon(
+            f"{names.listed([pair.name])} is NaN or infinite on both sides from "
+            f"{comparison.axis.describe(int(pair.steps[onset]))} on. No value differs, but that "
+            "is no evidence that the trainings agree. Compare runs that stay finite"
+        )
 
 
 def _refuse_a_stray_number(comparison: Comparison) -> None:

@@ -40,6 +40,11 @@ class Pair:
         return int((~self.agrees).sum())
 
     @functools.cached_property
+    def is_void(self) -> Mask:
+        """Where both sides are NaN or the same infinity, as any two broken trainings are."""
+        return self.agrees & ~np.isfinite(self.first.values)
+
+    @functools.cached_property
     def onset(self) -> int:
         """The index of the first difference."""
         return int(self.agrees.argmin())

@@ -103,6 +103,9 @@ def notes(comparison: Comparison) -> list[str]:
     found = [lacking(lack) for lack in comparison.lacks[0 if comparison.differing else 1 :]]
     if agreeing := [pair.name for pair in comparison.pairs if not pair.differing]:
         found.append(f"agreeing: {listed(agreeing)}")
+    if void := [pair for pair in comparison.pairs if pair.is_void.any()]:
+        which = [f"{p.name} ({p.is_void.sum():,} of {len(p.steps):,} points)" for p in void]
+        found.append(f"NaN or infinite on both sides, which is no evidence: {listed(which)}")
     if rounded := [pair.name for pair in comparison.pairs if pair.rounded]:
         found.append(f"compared at the fewer digits that one log prints: {listed(rounded)}")
     for side, log in enumerate(comparison.logs):

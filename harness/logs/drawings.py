@@ -6,13 +6,14 @@ can be the same one.
 """
 
 import itertools
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from .log import Ints, Log, Mask, Series, joined
+from .log import ALL_DRAWINGS, NO_EPOCH, Ints, Log, Mask, Series, joined
 
 # Restarts that repeat no printed step can add laps anywhere.
 _MOST_EXTRA_LAPS = 8
@@ -48,6 +49,15 @@ def pair_up(logs: Sequence[Log], clocks: Sequence[Series]) -> None:
             log.series = joined([log.series, {name: own}])
 
 
+def drop_copies(logs: Sequence[Log]) -> None:
+    """Slow bars show a count with every drawing."""
+    for name in [*logs[0].series]:
+        both = [(log.series.get(name), log.series.get(name + ALL_DRAWINGS)) for log in logs]
+        if all(counted and every and len(counted) == len(every) for counted, every in both):
+            for log in logs:
+                del log.series[name + ALL_DRAWINGS]
+
+
 def _runs(drawn: Series | None, clock: Series) -> list[_Run]:
     if drawn is None:
         return []
@@ -74,6 +84,9 @@ def _paired_laps(first: _Run, second: _Run) -> Iterator[tuple[Series, Series]]:
     offsets = [0] * bool(begins) + [extra] * bool(ends)
     offsets += range(min(extra, _MOST_EXTRA_LAPS)) if begins and ends else []
     reached = second.steps_at(np.array([lap.lines[-1] for lap in second.laps], np.int64))
+    by_epoch = defaultdict(list)
+    for at, lap in enumerate(second.laps):
+        by_epoch[lap.epochs[0]].append(at)
     for at, lap in enumerate(first.laps):
         own = first.steps_at(lap.lines)
         # Where the runs only overlap, the printed steps are all that ties their laps.
@@ -81,9 +94,12 @@ def _paired_laps(first: _Run, second: _Run) -> Iterator[tuple[Series, Series]]:
         near = [int(np.searchsorted(reached, own[-1]))] if overlaps else []
         near = [min(each, len(reached) - 1) for each in near]
         others = dict.fromkeys([*(at + offset for offset in offsets), *near])
+        # Steps that another bar counted depend on the clock, and epochs do not.
+        if is_dated := first.clock.sampled and lap.epochs[0] != NO_EPOCH:
+            others = dict.fromkeys(by_epoch[lap.epochs[0]])
         fits = (fit for other in others for fit in _fits(lap, second.laps[other]))
         ours, theirs = min(fits, key=_misfit, default=(lap[:0], lap[:0]))
-        if len(ours) and (offsets or _agree(ours, theirs).any()):
+        if len(ours) and (offsets or is_dated or _agree(ours, theirs).any()):
             steps = first.steps_at(ours.lines)
             yield replace(ours, steps=steps), replace(theirs, steps=steps)
 

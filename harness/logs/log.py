@@ -20,6 +20,8 @@ NO_EPOCH = -1
 MAX_STEP = 2**53
 #: Why a column or a key gave no series.
 TEXT, BLANK = "text", "blank"
+#: Ends the name of a bar's series with the steps that it drew between its counts.
+ALL_DRAWINGS = " in 'all drawings'"
 EVENTS, CONSOLE = "TensorBoard events", "console text"
 
 

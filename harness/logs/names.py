@@ -11,7 +11,7 @@ STEP_NAMES = (
     *("globalstep", "trainer/globalstep", "train/globalstep", "step", "steps", "train/step"),
     *("time/totaltimesteps", "totaltimesteps"),
     *("trainstep", "trainingstep", "iteration", "iterations", "iter", "iternum", "itr", "it"),
-    *("trainingiteration", "numupdates", "update", "updates", "batch", "batchidx"),
+    *("trainingiteration", "numupdates", "update", "updates", "batch", "batchidx", "batchid"),
 )
 EPOCH_NAMES = ("epoch", "epochs", "ep")
 COUNTER_NAMES = (*STEP_NAMES, *EPOCH_NAMES)
@@ -30,8 +30,8 @@ def _words(alternatives: str) -> Kind:
 
 
 METRIC = _words(
-    r"[a-z]*loss(es)?|acc|accuracy|err|error|ppl|perplexity|nll|mse|mae|rmse|auc|f1|bleu|ssim"
-    r"|psnr|iou|precision|recall|reward|score|norm|map|dice|fid|wer|cer|rouge[a-z]*"
+    r"[a-z]*loss(es)?|acc|accuracy|err|error|ppl|perplexity|nll|mse|mae|rmse|au(ro)?c|f1|bleu|ssim"
+    r"|psnr|m?iou|precision|recall|reward|score|norm|map|dice|fid|wer|cer|rouge[a-z]*"
 )
 LOSS = _words(r"[a-z]*loss|nll|mse")
 RATE = _words(r"lrs?|learning ?rate")
@@ -43,13 +43,13 @@ GRADIENT = _words(r"grads?|gradients?|gnorm")
 MODEL = _words(r"weights?|bias|params?|bn|logits?|outputs?|preds?|activations?")
 SCALER = _words(r"(loss|grad|amp) scale|scaler")
 AVERAGE = _words(r"running|avg|average|smooth(ed)?|moving|ema")
-EVALUATION = _words(r"val|valid|validation|eval|evaluation|test|dev")
+EVALUATION = _words(r"val|valid|validat(ion|ing)|eval|evaluat(ion|ing)|test(ing)?|dev")
 
 _MEASUREMENTS = {
     "memory": _words(r"[a-z]*mem|memory|v?ram|rss|[kmgt]i?b|bytes|allocated|reserved"),
     "speed": _words(
         r"speed|throughput|[a-z]*/s(ec)?|s/[a-z]+|per s(ec|econd)?|[fistuw]ps|mfu|t?flops"
-        r"|util|utili[sz]ation|[cg]pu (usage|percent|temp|temperature|power)"
+        r"|util|utili[sz]ation|[cg]pu (usage|percent|temp|temperature|power)|^[cg]pu$"
     ),
     "time": _words(
         r"[a-z]*time|times|timing|timer|timestamp|ts|date|wall|clock|elapsed|eta|dt"
@@ -58,7 +58,8 @@ _MEASUREMENTS = {
     ),
 }
 _BOOKKEEPING = _words(
-    r"pid|port|(trial|run|job) id|hp metric|v num|total flos|since restore|^unnamed: 0|^index$"
+    r"pid|port|(trial|run|job) id|hp metric|v num|total flos|since restore|^unnamed: 0"
+    r"|^(index|process|job)$"
 )
 
 
@@ -101,6 +102,10 @@ def first_named(wanted: Iterable[str], names: Iterable[str]) -> str | None:
 
 def is_measure(name: str) -> bool:
     return suggests(METRIC, name) or suggests(RATE, name)
+
+
+def is_training_loss(name: str) -> bool:
+    return suggests(LOSS, name) and not (suggests(EVALUATION, name) or suggests(SCALER, name))
 
 
 def is_counter(name: str) -> bool:

@@ -129,10 +129,27 @@ def test_tolerances_and_selection(compare):
 @pytest.mark.parametrize("format", ["csv", "jsonl", "console", "events"])
 def test_nan_equals_nan_and_no_number(compare, format):
     broken, infinite = (rows(loss=after(50, lambda _, x=x: x)) for x in (math.nan, math.inf))
-    assert compare(broken, broken, formats=[format] * 2)
+    notes = compare(broken, broken, formats=[format] * 2).require().notes
+    assert "NaN or infinite on both sides, which is no evidence: loss (11 of 60 points)" in notes
     for sound in (rows(), infinite):
         assert compare(sound, broken, formats=[format] * 2, rtol=10).first_step == 50
     assert compare(rows(), infinite, formats=[format] * 2, rtol=10).first_step == 50
+
+
+@pytest.mark.parametrize("value", [math.nan, math.inf])
+@pytest.mark.parametrize(("onset", "resumed"), [(2, 1), (50, 49)])
+def test_trainings_that_both_broke_show_no_agreement(compare, value, onset, resumed):
+    series = {"loss": after(onset, lambda _: value), "acc": rate, "aux_loss": lambda _: 0.0}
+    verdict = compare(rows(**series), rows(resumed, **series))
+    assert verdict.verdict == "inconclusive"
+    assert f"loss is NaN or infinite on both sides from step {onset} on" in verdict.summary
+    assert compare(rows(**series), rows(resumed, **series | {"acc": loss})).verdict == "fail"
+
+
+@pytest.mark.parametrize("name", ["val_loss", "aux_loss", "grad_norm"])
+def test_a_series_of_nan_beside_a_sound_loss_gets_a_note(compare, name):
+    log = rows(**{name: lambda _: math.nan})
+    assert f"no evidence: {name} (60 of 60 points)" in str(compare(log, log).require())
 
 
 def test_equal_at_the_precision_printed(compare):

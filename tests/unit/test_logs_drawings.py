@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import random
 
 import pytest
 from tqdm import tqdm
@@ -56,3 +57,48 @@ def test_only_a_changed_drawing_fails(compare, other):
 def test_the_bars_of_an_appended_log_are_held_against_each_other(compare):
     assert compare(console(1, 57) + console(21)).verdict == "pass"
     assert compare(console(1, 57) + console(21, changed=46)).verdict == "fail"
+
+
+def quick_bars(monkeypatch, first, seed, *, epoch_in, leave, changed=None):
+    """Real bars over iterables, whose counts follow a clock of some eight steps a drawing."""
+    output, clock, now = io.StringIO(), random.Random(seed), [0.0]
+    monkeypatch.setattr("tqdm.std.time", lambda: now[0])
+
+    def run(title, steps):
+        for step in (bar := tqdm(steps, desc=title, file=output, leave=leave)):
+            now[0] += clock.uniform(0.005, 0.02)
+            bar.set_postfix(loss=str(loss(step) + (step == changed)))
+
+    for epoch in range(first, 5):
+        named = {epoch_in: f"Epoch {epoch} "}
+        output.write(named.get("heading", "") + "\n")
+        run(named.get("title", "Training"), range(40 * epoch - 39, 40 * epoch + 1))
+        run("Evaluating", range(1000 * epoch, 1000 * epoch + 12))
+        output.write(f"{named.get('summary', '')}val_acc={loss(epoch) + (epoch == changed)}\n")
+    return output.getvalue()
+
+
+@pytest.mark.parametrize("leave", [True, False])
+@pytest.mark.parametrize("epoch_in", ["heading", "title", "summary"])
+def test_every_value_that_a_quick_bar_draws_counts(tmp_path, monkeypatch, epoch_in, leave):
+    options = {"epoch_in": epoch_in, "leave": leave}
+    whole = save(tmp_path / "a", quick_bars(monkeypatch, 1, 0, **options))
+
+    def against(first, changed=None):
+        text = quick_bars(monkeypatch, first, 1, changed=changed, **options)
+        return harness.check_files(whole, save(tmp_path / "b", text))
+
+    against(1).require()
+    against(3).require()
+    for step in (81, 101, 102, 103, 120, 160):
+        assert against(3, step).first_step == step
+    assert against(3, 3011).first_step == 120
+    assert "differ at epoch 3" in against(3, 3).summary
+
+
+def test_a_slow_bar_has_one_series_for_a_value(tmp_path):
+    output = io.StringIO()
+    for step in (bar := tqdm(range(1, 9), file=output, mininterval=0)):
+        bar.set_postfix(loss=loss(step))
+    log = save(tmp_path / "a", output.getvalue())
+    assert [*harness.check_files(log, log).require().details["series"]] == ["loss"]

@@ -100,6 +100,54 @@ def heading_over_a_bar(steps, loss, clock):
     )
 
 
+def heading_over_a_rule(steps, loss, clock):
+    return "".join(
+        f"\n   Epoch   GPU_mem   box_loss\n\r   {step}/40   {clock.randint(1, 9)}.5G   {loss(step)}:"
+        f" 100% ━━━━━━ 9/9 1.{clock.randint(1, 9)}s/it 1:{clock.randint(10, 59)}\n"
+        for step in steps
+    )
+
+
+def rows_with_a_mark(steps, loss, clock):
+    lines = (f"   {step}   {loss(step)}   0.5{'  *' * (step < 30)}\n" for step in steps)
+    return "starting\n" * 300 + "   Epoch   Loss   Acc\n" + "".join(lines)
+
+
+def batch_size_last(steps, loss, clock):
+    return "".join(
+        f"[{step:04}/40] | loss {loss(step)} | GPU {clock.randint(1, 99)}% | batch 16\n"
+        for step in steps
+    )
+
+
+def batch_ids(steps, loss, clock):
+    return "".join(
+        f"epoch: {(step - 1) // 10 + 1}, batch_id: {(step - 1) % 10 + 1}, loss: {loss(step)}\n"
+        for step in steps
+    )
+
+
+def bar_after_the_results(steps, loss, clock):
+    opened = "\r  0%|   | 0/5 [00:00<?, ?it/s]"
+    return "".join(
+        f"Epoch {step}/40\nloss: {loss(step)}\n{opened}{bar(5, 5, clock)}\n" for step in steps
+    )
+
+
+def settings_with_a_metric(steps, loss, clock):
+    settings = f"start={steps[0]}, steps=40, max_norm=1.0, amp=True, ema=False, path=None\n"
+    return settings + "".join(f"step {step}: loss {loss(step)}\n" for step in steps)
+
+
+def source_lines_and_processes(steps, loss, clock):
+    lines = "".join(f"step {step}: loss {loss(step)}\n" for step in steps)
+    return lines + f"[run.py:{clock.randint(1, 999)}] Process {clock.randint(1, 999)}: done=1\n"
+
+
+def unnamed_cell(steps, loss, clock):
+    return "".join(f"step {step}: acc 0.5\n| mAP |   |   | {loss(step)} |\n" for step in steps)
+
+
 def short_names(steps, loss, clock):
     return "".join(f"s:{step} trl:{loss(step)} lr:0.01\n" for step in steps)
 
@@ -142,6 +190,8 @@ def rows_without_a_step(steps, loss, clock):
         *(rate_on_its_own_line, validation_by_epoch, validation_by_batch, epochs_in_brackets),
         *(boxes, timesteps, heading_over_a_bar, short_names, lists_in_cells, keyed_by_step),
         *(stray_nul, line_of_timers, settings_in_yaml, rows_without_a_step),
+        *(heading_over_a_rule, batch_size_last, batch_ids, bar_after_the_results),
+        *(settings_with_a_metric, source_lines_and_processes, unnamed_cell, rows_with_a_mark),
     ],
 )
 def test_a_resume_passes_and_a_changed_value_fails_at_its_step(tmp_path, write):
@@ -152,7 +202,7 @@ def test_a_resume_passes_and_a_changed_value_fails_at_its_step(tmp_path, write):
         return harness.check_files(whole, save(tmp_path / "b", text))
 
     # Its count is of epochs, and its bar has nine steps.
-    changed = 27 * 9 if write is heading_over_a_bar else 27
+    changed = 27 * 9 if write in (heading_over_a_bar, heading_over_a_rule) else 27
     for first in (1, 21):
         assert against(first, loss).require().steps_compared == LAST + 1 - first
         assert against(first, lambda step: loss(step) + (step == 27)).first_step == changed

@@ -13,6 +13,7 @@ import numpy as np
 from .. import names
 from ..log import CONSOLE, NO_EPOCH, Collector, Log, merged, optional, with_epoch_series
 from . import bars, layouts, loose, phrases
+from .counts import Drawings
 from .rows import BarCounts, RowCollector
 from .text import TORN, displayed_lines
 
@@ -50,7 +51,7 @@ def read_lines(lines: Iterable[tuple[int, str]]) -> Log | None:
 class _Reader:
     def __init__(self) -> None:
         self.log = Log(format=CONSOLE, series={})
-        self.printed, self.drawings = Collector(), bars.Drawings()
+        self.printed, self.drawings = Collector(), Drawings()
         self.step: float | None = None
         self.epoch: float = NO_EPOCH
         #: How many lines have printed a step with values.
@@ -70,6 +71,7 @@ class _Reader:
             self.log.notes.append(TORN.format(line))
         if phrase.epoch is not None:
             self.epoch = phrase.epoch
+            self.drawings.add_epoch(phrase.epoch, line)
         if not phrase.values:
             return
         if phrase.step is None or phrase.evaluates or phrase.announces:
@@ -96,6 +98,7 @@ class _Reader:
             log.drawn, drawn = drawn, {}
         elif drawn:
             log.notes.append(_COUNTED_BY_BAR)
+            log.drawn, drawn = self.drawings.split(drawn)
         if not placed.by_printed_steps:
             printed = optional(printed)
             lines = np.frombuffer(self.drawings.lines, np.int64)

@@ -39,6 +39,9 @@ def _row(text: str, headings: dict[int, list[str]]) -> phrases.Phrase | None:
     if _HEADING.fullmatch(" ".join(cells)) and len(_GAP.findall(text.strip())) >= len(cells) / 2:
         headings[len(cells)] = cells
         return phrases.of_fields([])
+    # A star after the row may mark the best so far.
+    if len(cells) - 1 in headings and not any(map(str.isalnum, cells[-1])):
+        cells.pop()
     if not (heading := headings.get(len(cells))):
         return None
     # The first cell may say whose row it is, as a class's name does.

@@ -48,7 +48,7 @@ def place(rows: Rows, stepped: int, counts: BarCounts, log: Log) -> Placed:
     elif 2 * counted.sum() > results.sum() and _rises(rows.own_step[_commonest(rows, counted)]):
         steps = _latest(rows.own_step)
     elif (rows.epoch != NO_EPOCH).any():
-        steps = np.where(counts.is_finished(rows), np.nan, counts.at(rows, total))
+        steps = np.where(counts.is_finished(rows, total), np.nan, counts.at(rows, total))
     elif counter := _own_counter(rows):
         has_it = rows.where(lambda shape: shape.names[0] == counter)
         rows = replace(rows, own_step=np.where(has_it, rows.values[rows.starts], np.nan))

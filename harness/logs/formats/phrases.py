@@ -41,12 +41,15 @@ _DEVICE = re.compile(r"device='\w+:\d+'")
 _WORD = rf"(?:[^\W\d]|{BYTE})(?:[\w\u0300-\u036f./@-]|{BYTE})*+"
 _NAME = re.compile(rf"(?:{_WORD} ){{0,3}}{_WORD}(?: ?\([\w/%@-]+\))?$")
 _PHASE = re.compile(
-    r"(?i)(?<![a-z])(val|valid|validation|validating|eval|evaluation|test)(?![a-z])"
+    r"(?i)(?<![a-z])(val|valid|validat(?:ion|ing)|eval|evaluat(?:ion|ing)|test(?:ing)?)(?![a-z])"
 )
 #: mmengine's "Epoch(train)" and "Iter(val)".
 _PHASE_AFTER = re.compile(r"\((train|val|test)\)$")
 #: Without a metric beside it, "steps=1000" is a setting and not a count.
 _SETTING = re.compile(r"(?i)\b(steps|epochs|iterations|updates|batch)$")
+#: Several of these in a line make it a list of settings, whatever metrics it names.
+_SWITCH = re.compile(r"[=:] ?(?:True|False|None)\b")
+_SOURCE_FILE = re.compile(r"\.(?:py|c|cc|cpp|cu|h)[: ] ?$")
 _LEVEL = re.compile(r".*\b(?:INFO|DEBUG)\b ?")
 _RANK = re.compile(r"(?i)\brank(\d+)")
 _ANNOUNCEMENT = re.compile(
@@ -146,14 +149,21 @@ def _template(
     labels: tuple[str, ...], units: tuple[str | None, ...], shape: tuple[int, ...]
 ) -> _Template:
     named = {
-        index: _name(labels[index]) for index, kind in enumerate(shape) if kind != _DATE_OR_TIME
+        index: _name(labels[index])
+        for index, kind in enumerate(shape)
+        if kind != _DATE_OR_TIME and not (kind == _WHOLE and _SOURCE_FILE.search(labels[index]))
     }
     counters = {index: name for index, name in named.items() if not units[index]}
-    if not any(names.suggests(names.METRIC, name) for name in named.values()):
+    metrics = [index for index, name in named.items() if names.suggests(names.METRIC, name)]
+    if not metrics or len(_SWITCH.findall("".join(labels))) > 2:
         counters = {index: name for index, name in counters.items() if not _SETTING.search(name)}
     step, epoch = _counter(counters, names.STEP_NAMES), _counter(counters, names.EPOCH_NAMES)
-    if is_unnamed := step is None:
-        step, epoch = _unnamed_step(labels, counters, shape, epoch)
+    is_unnamed = step is None
+    # The batch of "[500/9000] loss 0.05, batch 16" is a size.
+    if step is None or (_SETTING.search(named[step]) and metrics[0] < step):
+        found_step, found_epoch = _unnamed_step(labels, counters, shape, epoch)
+        if found_step is not None:
+            step, epoch, is_unnamed = found_step, found_epoch, True
     rank = _counter(counters, ("rank",))
     marker = min((index for index in (step, epoch) if index is not None), default=0)
     opening = " ".join(labels[: max(marker, step or 0) + 1])
@@ -164,12 +174,15 @@ def _template(
         return _Template(torn=True)
     prefix = f"rank{found[1]}/" if (found := _RANK.search(opening)) else ""
     phase = _PHASE.search(" ".join(labels))
+    # A bare number that a message follows is the logger's clock.
+    has_clock = not _name(labels[0].replace("|", " ")) and any(map(_name, labels[1:]))
+    first_value = marker + (has_clock or step is not None or epoch is not None)
     values, seen, last = [], Counter[str](), ""
     for index, name in named.items():
         if index in (step, epoch, rank):
             last = ""
             continue
-        # Loggers put source lines and process ids before the message.
+        # Loggers put process ids before the message.
         assigned = re.search(r"(=|['\"]: ?['\"]?)$", labels[index][-4:])
         if index < marker and shape[index] == _WHOLE and not (assigned or names.is_measure(name)):
             continue
@@ -177,7 +190,7 @@ def _template(
             name = f"{name} ({units[index]})".lstrip()
         # The average in "Loss 0.53 (0.61)", or the second rate in "lr [0.1, 0.01]".
         last = name = name or last
-        if not name and shape[index] == _FRACTION and index > marker:
+        if not name and shape[index] == _FRACTION and index >= first_value:
             last = name = "value"
         if name:
             seen[name] += 1
@@ -237,10 +250,10 @@ def _unnamed_step(
 ) -> tuple[int | None, int | None]:
     """The step and the epoch of "2 | 939:", "[2, 939]", "Epoch 2 [10/938]" and "10/938"."""
     for index, name in named.items():
-        # A logger puts its source line and its level before the message.
+        # A logger puts its level before the message.
         name = _LEVEL.sub("", name)
         if name and not _PHASE.fullmatch(name) and name.lower() != "train":
-            if index == epoch or (epoch is not None and index < epoch) or name.endswith(".py"):
+            if index == epoch or (epoch is not None and index < epoch):
                 continue
             break
         between, after = labels[index].strip(), labels[index + 1]

@@ -121,13 +121,19 @@ class BarCounts:
         lines, totals, done = self._columns()
         earlier = np.searchsorted(np.flatnonzero(totals == total), rows.drawn)
         before = np.append(np.nan, done[totals == total])[earlier]
-        # tqdm.write() draws the bar again after the line, with the count up to date.
+        # tqdm.write() draws the bar again after the line, with the count up to date. One that
+        # stands at 0 has only just been opened.
         is_redrawn = (totals[rows.drawn] == total) & (lines[rows.drawn] <= rows.lines + 1)
+        is_redrawn &= done[rows.drawn] > 0
         return np.where(is_redrawn, np.fmax(before, done[rows.drawn]), before)
 
-    def is_finished(self, rows: Rows) -> Mask:
+    def is_finished(self, rows: Rows, total: int) -> Mask:
+        """A bar that is wiped at its end need not show its total. It just does not go on."""
         _, totals, done = self._columns()
-        return np.asarray((done == totals)[rows.drawn - 1])
+        earlier = np.searchsorted(np.flatnonzero(totals == total), rows.drawn)
+        own = np.pad(done[totals == total], 1)
+        stops = own[earlier + 1] < np.maximum(own[earlier], 1)
+        return np.asarray((done == totals)[rows.drawn - 1] | stops)
 
     def has_laps(self, total: int) -> bool:
         """Whether the bar has been near its end, and begun again."""

@@ -34,10 +34,6 @@ _registered: set[str] = set()
 
 
 def start(folder: str) -> None:
-    if "TRAINING_HARNESS_FORKER" in os.environ:
-        from .runtime import proxy
-
-        proxy.hand_over()
     os.environ.update(json.loads(os.environ.pop(IGNORED, "{}")))
     if folder != NO_RUN:
         current.join(folder)

@@ -19,6 +19,9 @@ def _start_probe() -> None:
     spec.submodule_search_locations = [os.path.dirname(os.path.dirname(_HERE))]
     sys.modules[_PACKAGE] = importlib.util.module_from_spec(spec)
     try:
+        # First, since a process that only stands in for a fork needs nothing else of the probe.
+        if "TRAINING_HARNESS_FORKER" in os.environ:
+            importlib.import_module(_PACKAGE + ".probe.runtime.proxy").hand_over()
         importlib.import_module(_PACKAGE + ".probe.start").start(folder)
     except Exception as error:
         # Some helper under an old Python may be all that failed, so this is only a hint for

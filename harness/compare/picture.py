@@ -34,7 +34,7 @@ Pairs = Sequence[tuple[int, Row, Row]]
 
 
 def of_comparison(comparison: Comparison, crash: int | None = None) -> Picture:
-    """`crash` is the step of a crash that neither side went through itself."""
+    """`crash` is the step of the crash that is judged, whether or not a side went through it."""
     assert comparison.sides
     difference = comparison.difference
     wanted = _wanted_steps(comparison, crash)
@@ -47,7 +47,8 @@ def of_comparison(comparison: Comparison, crash: int | None = None) -> Picture:
     if LOSS in curves and not noise_floors and (gaps := _gaps(*curves[LOSS])).steps.size:
         distances[LOSS] = gaps
     marks = _marks([a, b], difference.step if difference else None)
-    marks["crash"] += [crash] if crash else []
+    # The restart may have been paused in its turn, for a crash that another comparison judges.
+    marks["crash"] = [crash] if crash else marks["crash"]
     return Picture(
         labels=(_label("first run", a.group), _label("second run", b.group)),
         curves=curves,

@@ -197,6 +197,10 @@ def test_a_match_within_rounding_lies_under_its_noise_floor_and_one_run_has_its_
         assert alone.picture().marks["checkpoint"] == [6, 12, 18, 24]
 
 
+def test_only_the_crash_that_is_judged_is_marked(loop):
+    assert harness.check_resume(loop()).require().picture().marks["crash"] == [8]
+
+
 def test_a_real_kill_is_marked_though_neither_run_went_through_it(loop):
     verdict = harness.check_resume(loop(), crash_at=15, crash="kill").require()
     picture = pickle.loads(pickle.dumps(verdict)).picture()

@@ -96,6 +96,11 @@ def test_numbers_without_a_step_count_for_the_step_before(tmp_path, value):
     assert harness.check_files(log, changed).verdict != "pass"
 
 
+def test_the_drawings_that_do_not_count_are_named(tmp_path):
+    log = save(tmp_path / "a", written("keras", range(1, 5), 0))
+    assert "only each epoch's last drawing was compared" in str(harness.check_files(log, log))
+
+
 def test_a_blank_at_the_first_step_is_named(tmp_path):
     whole, resumed = save(tmp_path / "a", rows(), "jsonl"), rows(21)
     assert "first step" not in str(harness.check_files(whole, save(tmp_path / "b", resumed)))

@@ -18,6 +18,7 @@ from .rows import BarCounts, RowCollector
 from .text import TORN, displayed_lines
 
 _COUNTED_BY_BAR = "steps are those that the progress bar counted, and it shows only some"
+_LAST_DRAWINGS = "of its Keras bars, only each epoch's last drawing was compared"
 _KERAS_BAR = re.compile(r" *+(\d++)/(\d++) (?:\[[=>.]++\]|━++|(?=- \d++m?s ))")
 _QUOTED_CODE = re.compile(rb'(?m)^(.{0,80}?)  File ".*", line \d.*(?:\n\1    .*)*')
 _WITH_DECIMAL = re.compile(rb"(?m)^.*?\d\.\d")
@@ -65,6 +66,8 @@ class _Reader:
             # The clock chooses the drawings before the last, which has the epoch's values.
             elif keras[1] == keras[2] and line[keras.end() :]:
                 yield number, line[keras.end() :]
+            elif _LAST_DRAWINGS not in self.log.notes:
+                self.log.notes.append(_LAST_DRAWINGS)
 
     def take(self, phrase: phrases.Phrase, line: int) -> None:
         if phrase.torn:

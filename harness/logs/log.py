@@ -183,6 +183,9 @@ class Collector:
     def add(self, name: str, step: float, value: float, line: int, epoch: float = NO_EPOCH) -> None:
         self._rows[name].extend((step, value, line, epoch))
 
+    def count(self, name: str) -> int:
+        return len(self._rows[name]) // len(_ARRAYS)
+
     def series(self, **traits: bool) -> dict[str, Series]:
         """Empties the collector, so that a long log is not held twice."""
         found = {}

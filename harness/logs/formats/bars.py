@@ -33,9 +33,14 @@ def parse(line: str) -> Bar | None:
         postfix, closed, rest = line[meter.end() :].strip(), "]", ""
     else:
         return None
-    description = _GAUGE.sub("", line[: meter.start()])
+    description = _without_gauge(line[: meter.start()])
     phrase = _phrase(description, postfix) if closed else _phrase("", "")
     return Bar(int(meter[1]), int(meter[2] or 0), "?" in meter[0], description, phrase, rest)
+
+
+@functools.lru_cache(maxsize=64)
+def _without_gauge(text: str) -> str:
+    return _GAUGE.sub("", text)
 
 
 @functools.lru_cache(maxsize=64)

@@ -16,16 +16,11 @@ from .. import names
 from ..log import ALL_DRAWINGS, NO_EPOCH, Collector, Series
 from .bars import Bar
 
-
-class _Drawing(NamedTuple):
-    line: int
-    values: list[tuple[str, float]]
-
-
-class _Place(NamedTuple):
-    epoch: float
-    total: int
-    step: float
+_Values = list[tuple[str, float]]
+#: A line and its values. Named tuples are slow to make.
+_Drawing = tuple[int, _Values]
+#: An epoch, the bar's total, and its count.
+_Place = tuple[float, int, float]
 
 
 class _Habit(NamedTuple):
@@ -38,11 +33,12 @@ class Drawings:
     def __init__(self) -> None:
         self.lines = array("q")
         self._kept = Collector()
-        #: For each value that is kept, whether a count shows its step, and not its order alone.
-        self._is_counted: defaultdict[str, array[int]] = defaultdict(lambda: array("b"))
-        #: The drawings of the latest count, and the values from before them.
-        self._place, self._drawings = _Place(NO_EPOCH, 0, 0), list[_Drawing]()
-        self._earlier: list[tuple[str, float]] = []
+        #: The indexes of the kept values whose step follows from their order, and from no count.
+        self._between: defaultdict[str, array[int]] = defaultdict(lambda: array("i"))
+        self._place: _Place = NO_EPOCH, 0, 0
+        #: The drawings at that place, and the values from before them.
+        self._drawings: list[_Drawing] = []
+        self._earlier: _Values = []
         #: By the bars' totals.
         self._openings: dict[int, int] = {}
         self._habits: dict[int, _Habit] = {}
@@ -64,32 +60,32 @@ class Drawings:
             habit = self._habits[bar.total] = _Habit(leads, counts_from_zero=not bar.done)
         # A bar that is reset for the next epoch still shows the last one's values.
         if bar.done or any(habit) or phrase.step is not None:
-            place = _Place(epoch, bar.total, bar.done if phrase.step is None else phrase.step)
+            place = epoch, bar.total, bar.done if phrase.step is None else phrase.step
             if place != self._place:
                 self._move_to(place)
-            self._drawings.append(_Drawing(line, phrase.values))
+            self._drawings.append((line, phrase.values))
             self.lines.append(line)
 
     def add_epoch(self, epoch: float, line: int) -> None:
         if self._later_epochs is not None:
             self._later_epochs.extend((line, epoch))
 
-    def _move_to(self, place: _Place | None) -> None:
+    def _move_to(self, place: _Place) -> None:
         (epoch, total, step), drawings = self._place, self._drawings
         if drawings and self._habits[total].values_lead:
-            goes_on = place and place[:2] == (epoch, total) and place.step > step
-            self._keep_leading(place.step if place and goes_on else None)
-            self._earlier = drawings[-1].values if goes_on else []
+            goes_on = place[:2] == (epoch, total) and place[2] > step
+            self._keep_leading(place[2] if goes_on else None)
+            self._earlier = drawings[-1][1] if goes_on else []
         elif drawings:
-            self._keep(drawings[-1], step, is_counted=True)
+            self._keep(drawings[-1], step)
             self._earlier = []
-        self._place, self._drawings = place or self._place, []
+        self._place, self._drawings = place, []
 
     def _keep_leading(self, reached: float | None) -> None:
         """The drawings show the steps after their count, up to the one that is `reached` next."""
-        step, drawings = self._place.step, self._drawings
-        before = [self._earlier, *(each.values for each in drawings)]
-        is_new = [each.values != old for each, old in zip(drawings, before, strict=False)]
+        (_, total, step), drawings = self._place, self._drawings
+        shown = [self._earlier, *(values for _, values in drawings)]
+        is_new = [old != values for old, values in itertools.pairwise(shown)]
         new = [*itertools.compress(drawings, is_new)]
         if reached is None:
             # Without a count to end at, a repeat may be a step or a mere redrawing.
@@ -100,18 +96,20 @@ class Drawings:
             self._draws_more |= len(new) > reached - step
             between = new[:-1] if len(new) == reached - step else []
         for count, drawing in enumerate([] if self._draws_more else between, 1):
-            self._keep(drawing, step + count, is_counted=step + count == self._place.total)
+            self._keep(drawing, step + count, is_between=step + count != total)
         if reached is not None:
-            self._keep(drawings[-1], reached, is_counted=True)
+            self._keep(drawings[-1], reached)
 
-    def _keep(self, drawing: _Drawing, step: float, *, is_counted: bool) -> None:
-        for name, value in drawing.values:
-            self._kept.add(name, step, value, drawing.line, self._place.epoch)
-            self._is_counted[name].append(is_counted)
+    def _keep(self, drawing: _Drawing, step: float, *, is_between: bool = False) -> None:
+        line, values = drawing
+        for name, value in values:
+            if is_between:
+                self._between[name].append(self._kept.count(name))
+            self._kept.add(name, step, value, line, self._place[0])
 
     def series(self) -> dict[str, Series]:
         """Once all are added."""
-        self._move_to(None)
+        self._move_to(self._place)
         return self._kept.series(sampled=True)
 
     def split(self, drawn: dict[str, Series]) -> tuple[dict[str, Series], dict[str, Series]]:
@@ -124,7 +122,8 @@ class Drawings:
         for name in trained:
             each = drawn[name]
             # Only the counts can show that steps were skipped.
-            is_counted = np.frombuffer(self._is_counted[name], bool)
+            is_counted = np.ones(len(each), bool)
+            is_counted[np.frombuffer(self._between[name], np.int32)] = False
             if is_counted.any():
                 own[name] = each if is_counted.all() else each[is_counted]
             if any(habit.values_lead for habit in self._habits.values()):

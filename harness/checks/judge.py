@@ -120,7 +120,7 @@ def build_verdict(pair: RunPair, comparison: Comparison, diagnosis: Diagnosis) -
     difference, is_bitwise = comparison.difference, pair.options.noise_floors is None
     margin = None if is_bitwise or not math.isfinite(comparison.margin) else comparison.margin
     summary = _summarize(comparison, "exact" if is_bitwise else "within rounding", margin)
-    caveats = () if difference else (*pair.caveats, *comparison.remarks)
+    caveats = () if difference else (*pair.caveats, *comparison.remarks, *_spoilt(comparison))
     picture = functools.partial(_draw, comparison, pair.crash_step) if comparison.sides else None
     return Verdict(
         check="",
@@ -195,6 +195,20 @@ def _differing_metrics(pair: RunPair) -> tuple[str, ...]:
             if name not in reported and repr(theirs.get(name, value)) != repr(value)
         ]
     return tuple(found)
+
+
+def _spoilt(comparison: Comparison) -> list[str]:
+    """A note on steps that agree only in being NaN. Raises NoVerdict if those are the most."""
+    if not comparison.spoilt_steps:
+        return []
+    text = (
+        f"the weights hold NaN or infinity from step {comparison.spoilt_from} on, so "
+        f"{comparison.spoilt_steps:,} of the {comparison.steps:,} steps agree whatever they "
+        "compute. Mend that first; `harness audit` says where it came in"
+    )
+    if 2 * comparison.spoilt_steps > comparison.steps:
+        raise NoVerdict(text)
+    return [text]
 
 
 # This imports NumPy only if a page is wanted, and unlike a closure lets a verdict be pickled.

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from ..trace.events import SAVE
 from ..trace.records import BY_HAND
+from ..trace.spoilt import spoilt_weights
 from ..verdict import Difference
 from . import aspects, idle, scratch
 from .align import Group, Row, paired_ranks, paired_rows
@@ -26,6 +27,9 @@ class Comparison:
     #: The first step after which the weights differ.
     first_step: int | None = None
     steps: int = 0
+    #: How many of them come after NaN or infinity has spoilt the weights, and from which step on.
+    spoilt_steps: int = 0
+    spoilt_from: int | None = None
     #: The first step that both have.
     start: int = 0
     #: The first difference of each kind up to `difference`, harmless ones too.
@@ -90,6 +94,10 @@ class GroupComparer:
                 result.first_step = last if differs else None
             self._compared(ours, theirs)
         self._look_between()
+        if last and not result.difference and any(map(spoilt_weights, ours)):
+            firsts = (next(filter(spoilt_weights, each.steps()), ours[0]) for each in self._a)
+            result.spoilt_from = min(step.number for step in firsts)
+            result.spoilt_steps = last + 1 - max(result.spoilt_from, result.start)
         if not result.difference and not self._deciding.isdisjoint(STORED):
             self._look_at_saves()
         if not result.difference and self._options.same_length:

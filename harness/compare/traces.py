@@ -32,6 +32,8 @@ def compare(a: Groups, b: Groups, options: CompareOptions) -> Comparison:
         ),
         first_step=min((part.first_step for part in parts if part.first_step), default=None),
         steps=sum(part.steps for part in parts),
+        spoilt_steps=sum(part.spoilt_steps for part in parts),
+        spoilt_from=min((part.spoilt_from for part in parts if part.spoilt_from), default=None),
         remarks=list(dict.fromkeys(remark for part in parts for remark in part.remarks)),
         is_bitwise=all(part.is_bitwise for part in parts),
         margin=min((part.margin for part in parts), default=math.inf),

@@ -1,6 +1,5 @@
 """Whether a run can serve as evidence, and if not, why."""
 
-import math
 import os
 import re
 import signal
@@ -14,8 +13,7 @@ from ..protocol.messages import Inherited, Refusal
 from ..trace.events import LOAD, SAVE
 from ..trace.evidence import Evidence
 from ..trace.reader import Trace
-from ..trace.records import Step
-from ..trace.tensors import Tensors
+from ..trace.spoilt import spoilt_weights
 from ..wording import first_of
 from .deaths import hidden_death, was_abandoned
 from .leftovers import own_folder_remedy, why_finished
@@ -75,25 +73,12 @@ def require_finite(*runs: Run) -> None:
     """Raise NoVerdict if a training has NaN in its weights from its first step on."""
     for training in (each for run in runs for each in run.trace.trainings):
         step = next(training.steps())
-        if names := _spoilt_weights(step):
+        if names := spoilt_weights(step):
             raise NoVerdict(
                 f"the weights hold NaN or infinity from step {step.number} on "
                 f"({first_of(names)}). Such runs agree whatever they compute, so there is "
                 "nothing to compare. Mend that first; `harness audit` says where it came in"
             )
-
-
-def _spoilt_weights(step: Step) -> list[str]:
-    def non_finite(table: Tensors) -> list[str]:
-        return [name for name, each in table.items() if not math.isfinite(each.squares)]
-
-    names = non_finite(step.weights)
-    if len(names) in (0, len(step.weights)):
-        return names
-    # A mask, or a parameter that is never used, may hold such values by design.
-    by_design = set(non_finite(step.weights_in if step.weights_in else step.weights))
-    by_design -= set(non_finite(step.gradients))
-    return [name for name in names if name not in by_design]
 
 
 def failure_of(run: Run) -> str | None:

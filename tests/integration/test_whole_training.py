@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import harness
-from tests.scripts import loop_source
+from tests.scripts import STEP, loop_source
 
 pytestmark = pytest.mark.usefixtures("one_hash_seed")
 
@@ -165,6 +165,13 @@ def test_weights_that_are_nan_from_the_first_step(loop):
     assert all("NaN or infinity from step 1" in reason(verdict) for verdict in verdicts)
     assert [cause.id for cause in harness.check_audit(training).causes] == ["non-finite"]
     assert not list(Path("baselines").rglob("*.json"))
+
+
+@pytest.mark.parametrize(("epoch", "result"), [(1, "inconclusive"), (3, "pass")])
+def test_steps_after_a_late_nan_are_no_evidence(loop, epoch, result):
+    verdict = harness.check_rerun(loop(step=f"x = x / (epoch != {epoch}){STEP}"))
+    assert verdict.verdict == result
+    assert f"from step {6 * epoch + 1} on, so {24 - 6 * epoch} of the 24 steps" in str(verdict)
 
 
 def test_an_unused_parameter_may_hold_nan(loop):

@@ -187,7 +187,6 @@ class Starter:
         # A restart may import less, and must not find loaded what it has forgotten.
         whole = role, job.is_restart, program.name, job.cwd or Path.cwd(), job.command.words
         name = hashlib.sha256(repr(whole).encode()).hexdigest()
-        turn = job.plan.pins.get("hash-order", turn)
         while True:
             known = lessons.recall(name)
             imports = (program.first_imports() if known is None else known) if self._learns else []
@@ -226,6 +225,8 @@ class Starter:
         turn: int,
     ) -> Need:
         seed = environment.get("PYTHONHASHSEED", "random")
+        if "hash-order" in self._job.plan.pins:
+            turn = self._job.plan.pins["hash-order"]
         seed = hash_seed(turn % 2) if seed == "random" else seed
         wanted = lessons.worth_loading(imports)
         return Need(program, environment, wanted, self._job.preload, seed, turn % 2)

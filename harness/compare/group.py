@@ -73,6 +73,8 @@ class GroupComparer:
         self._other_rng: set[str] = set()
         #: The first tensor that differs and played no part.
         self._unused = ""
+        #: The first run's side of the latest state that was compared in full.
+        self._last_row: Row = []
         self._scratch = scratch.find_scratch(a, b)
         self._result = Comparison(sides=(a, b), noise_floor=noise_floor)
 
@@ -92,12 +94,11 @@ class GroupComparer:
             if result.difference and not result.first_step and not _bitwise_equal(ours, theirs):
                 differs = any(self._tensor_differences(ours, theirs, ["weights"], index))
                 result.first_step = last if differs else None
+            self._last_row = ours
             self._compared(ours, theirs)
         self._look_between()
-        if last and not result.difference and any(map(spoilt_weights, ours)):
-            firsts = (next(filter(spoilt_weights, each.steps()), ours[0]) for each in self._a)
-            result.spoilt_from = min(step.number for step in firsts)
-            result.spoilt_steps = last + 1 - max(result.spoilt_from, result.start)
+        if not result.difference:
+            self._count_spoilt_steps()
         if not result.difference and not self._deciding.isdisjoint(STORED):
             self._look_at_saves()
         if not result.difference and self._options.same_length:
@@ -117,6 +118,13 @@ class GroupComparer:
 
     def _look_between(self) -> None:
         """For a subclass: add to the result what the runs have besides full steps."""
+
+    def _count_spoilt_steps(self) -> None:
+        result, row = self._result, self._last_row
+        if any(map(spoilt_weights, row)):
+            firsts = (next(filter(spoilt_weights, each.steps()), row[0]) for each in self._a)
+            result.spoilt_from = min(step.number for step in firsts)
+            result.spoilt_steps = result.steps - max(result.spoilt_from - result.start, 0)
 
     def _look_at_saves(self) -> None:
         is_same_size = len(self._a) == len(self._b)

@@ -62,6 +62,7 @@ class LightComparer(GroupComparer):
                 stages.join(ours, theirs)
             self._look_at_everything(ours, theirs, self._calls)
             self._end_rows, self._result.rows = (ours, theirs), None
+            self._last_row = ours
             if not self._result.difference:
                 self._full.append(last)
                 self._light.in_full += 1

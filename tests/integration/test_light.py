@@ -320,3 +320,10 @@ def test_on_a_device_light_steps_wait_for_no_transfer(record):
     assert waited == {*range(1, 18), 32, 64, 91, 92}
     verdict = harness.check_files(folder, record(**parts)).require()
     assert verdict.details["light"]["with_weights"] == 120
+
+
+@pytest.mark.parametrize(("onset", "seen"), [(20, 32), (70, 91), (100, 120)])
+def test_light_steps_after_a_nan_are_no_evidence(record, onset, seen):
+    verdict = harness.check_files(*(record(f"x = x / (n != {onset})") for _ in range(2)))
+    assert f"from step {seen} on, so {121 - seen} of the 120 steps" in str(verdict)
+    assert verdict.verdict == ("inconclusive" if onset == 20 else "pass")
